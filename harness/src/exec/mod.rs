@@ -1,0 +1,2 @@
+//! Runs plans as real processes.
+#![allow(unsafe_code)]
