@@ -1,0 +1,1 @@
+$(DIR)/main: private FLAGS := -static

@@ -1,0 +1,1 @@
+sys_path_insert: $(DIR)/vendor/units.py
