@@ -27,7 +27,7 @@ RUST = --edition 2021 -g -C opt-level=$(patsubst -O%,%,$(OPT)) $(RUST_TWIN) -o $
 $(OUT)/fixed/%: TWIN := -DFIXED
 $(OUT)/fixed/%: RUST_TWIN := --cfg fixed
 
-# $(1): buggy or fixed.
+# $(1): buggy or fixed. rustc warns if MAKEFLAGS names a jobserver that it was not handed.
 define rules
 $(OUT)/$(1)/%/main: %/main.c
 	@mkdir -p $$(@D)
@@ -37,7 +37,7 @@ $(OUT)/$(1)/%/main: %/main.cpp
 	$$(CXX) -std=c++17 $$(NATIVE)
 $(OUT)/$(1)/%/main: %/main.rs
 	@mkdir -p $$(@D)
-	$$(RUSTC) $$(RUST)
+	MAKEFLAGS= $$(RUSTC) $$(RUST)
 $(OUT)/$(1)/%.so: %.c
 	@mkdir -p $$(@D)
 	$$(CC) $$(LIBRARY) $$(NATIVE)

@@ -1,0 +1,2 @@
+abi_mismatch: $(DIR)/tracer.so
+$(DIR)/tracer.so: private LIBRARY = $(EXTENSION)
