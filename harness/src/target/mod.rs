@@ -1,1 +1,168 @@
-//! What is tested.
+//! What is tested: a Python script, a command, or a list of shared libraries.
+
+mod executable;
+mod interpreter;
+pub mod outline;
+
+pub use executable::Obstacle;
+pub use outline::{Step, StepKind};
+
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("cannot read {}: {source}", path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("{0} is a program, not a Python script; to run it, put `--` before it")]
+    NotAScript(String),
+    #[error("cannot find the Python interpreter {0}; name one with --python")]
+    NoInterpreter(String),
+    #[error("cannot find the command {0}, or it is not executable")]
+    NoCommand(String),
+    #[error("{0} is not a shared library for x86-64 Linux")]
+    NotALibrary(String),
+    #[error("{flag} is not a valid pattern: {source}")]
+    BadPattern { flag: &'static str, source: regex::Error },
+    #[error(transparent)]
+    Outline(#[from] outline::OutlineError),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Target {
+    pub program: Program,
+    /// Empty for a command.
+    pub steps: Vec<Step>,
+    /// The working folder, which relative paths start from.
+    pub folder: PathBuf,
+    pub rules: Rules,
+    /// What keeps the shim or the tracer away from the program.
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Program {
+    Script(Script),
+    Command { executable: PathBuf, words: Vec<String> },
+    /// One step opens each.
+    Libraries(Vec<String>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Script {
+    pub python: PathBuf,
+    pub version: String,
+    /// As the user typed it, since it becomes `sys.argv[0]`.
+    pub path: String,
+    pub args: Vec<String>,
+    /// The PEP 723 block, or nothing.
+    pub header: String,
+}
+
+/// How a trial is isolated and judged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rules {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_network: bool,
+    /// A trial fails when a line of its output matches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fail_on: Option<String>,
+    /// A failure does not count when a line of its output matches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ignore: Option<String>,
+}
+
+impl Target {
+    pub fn script(folder: &Path, path: &str, args: Vec<String>, python: Option<&Path>) -> Result<Self, TargetError> {
+        let source = read(folder, path)?;
+        if source.starts_with(b"\x7fELF") {
+            return Err(TargetError::NotAScript(path.into()));
+        }
+        let outline = outline::outline(&interpreter::find(python, folder)?, &source, path)?;
+        let obstacle = executable::obstacle(&outline.executable);
+        let script = Script {
+            python: outline.executable,
+            version: outline.version,
+            path: path.into(),
+            args,
+            header: outline.header,
+        };
+        Ok(Self::new(Program::Script(script), outline.steps, folder, obstacle))
+    }
+
+    pub fn command(folder: &Path, words: Vec<String>) -> Result<Self, TargetError> {
+        let name = words.first().cloned().unwrap_or_default();
+        let executable = which::which_in(&name, std::env::var_os("PATH"), folder)
+            .map_err(|_| TargetError::NoCommand(name))?;
+        let obstacle = executable::obstacle(&executable);
+        Ok(Self::new(Program::Command { executable, words }, Vec::new(), folder, obstacle))
+    }
+
+    pub fn libraries(folder: &Path, paths: Vec<String>) -> Result<Self, TargetError> {
+        let mut obstacle = None;
+        for path in &paths {
+            let file = folder.join(path);
+            fs::metadata(&file).map_err(|source| TargetError::Unreadable { path: path.into(), source })?;
+            if !executable::is_library(&file) {
+                return Err(TargetError::NotALibrary(path.clone()));
+            }
+            obstacle = obstacle.or(executable::obstacle(&file).filter(|found| *found == Obstacle::Sanitizer));
+        }
+        let step = |(path, line): (&String, u32)| Step {
+            line,
+            source: format!("load {path}"),
+            kind: StepKind::Import,
+            ..Step::default()
+        };
+        let steps = paths.iter().zip(1..).map(step).collect();
+        Ok(Self::new(Program::Libraries(paths), steps, folder, obstacle))
+    }
+
+    fn new(program: Program, steps: Vec<Step>, folder: &Path, obstacle: Option<Obstacle>) -> Self {
+        Self { program, steps, folder: folder.into(), rules: Rules::default(), obstacle }
+    }
+
+    pub fn with_rules(self, rules: Rules) -> Result<Self, TargetError> {
+        for (flag, pattern) in [("--fail-on", &rules.fail_on), ("--ignore", &rules.ignore)] {
+            if let Some(Err(source)) = pattern.as_deref().map(regex::bytes::Regex::new) {
+                return Err(TargetError::BadPattern { flag, source });
+            }
+        }
+        Ok(Self { rules, ..self })
+    }
+
+    pub fn as_script(&self) -> Option<&Script> {
+        match &self.program {
+            Program::Script(script) => Some(script),
+            _ => None,
+        }
+    }
+
+    /// A short name, for folders and finding IDs.
+    pub fn name(&self) -> String {
+        let path = match &self.program {
+            Program::Script(script) => Path::new(&script.path),
+            Program::Command { executable, .. } => executable,
+            Program::Libraries(paths) => Path::new(paths.first().map_or("", String::as_str)),
+        };
+        path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Whether `file`, as Python names it in a stack, is the script itself.
+    pub fn is_script(&self, file: &str) -> bool {
+        self.as_script().is_some_and(|script| self.folder.join(&script.path) == self.folder.join(file))
+    }
+
+    /// The step that holds a line of the script.
+    pub fn step_at(&self, line: u32) -> Option<usize> {
+        let last = self.steps.partition_point(|step| step.line <= line).checked_sub(1)?;
+        // Several steps can share a line, and only the first of them surely began.
+        Some(self.steps.partition_point(|step| step.line < self.steps[last].line))
+    }
+}
+
+fn read(folder: &Path, path: &str) -> Result<Vec<u8>, TargetError> {
+    fs::read(folder.join(path)).map_err(|source| TargetError::Unreadable { path: path.into(), source })
+}

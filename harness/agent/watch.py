@@ -1,0 +1,101 @@
+"""The agent's hooks into a running script: pauses between its lines, and a log of its imports.
+
+Both report to the supervisor in tab-separated lines.
+"""
+
+import _thread
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any, Callable, Dict, Optional, Tuple
+
+    from agent import Script
+
+    Note = Callable[[str], None]
+
+
+class LinePauses:
+    """Pauses threads before lines of the script and of the modules beside it."""
+
+    def __init__(self, orders: "Dict[str, Any]", script: "Script", note: "Note", mix: "Callable[[int], int]") -> None:
+        self.scatter = orders["scatter"]
+        self.listed = {tuple(site): micros for *site, micros in orders["delays"]}
+        self.budget: int = orders["budget"]
+        self.script = script
+        self.note = note
+        self.mix = mix
+        self.main_thread = _thread.get_ident()
+        self.visits: "Dict[Tuple[str, int, bool], int]" = {}
+        self.modules: "Dict[str, Optional[str]]" = {script.file: ""}
+        self.reaches_threads = False
+
+    def on_call(self, frame: "FrameType", event: str, argument: object) -> "Any":
+        if not self.reaches_threads:
+            # `threading` may only be imported later, and the agent must not import it.
+            settrace = getattr(sys.modules.get("threading"), "settrace", None)
+            if settrace:
+                self.reaches_threads = True
+                settrace(self.on_call)
+        file = frame.f_code.co_filename
+        if file not in self.modules:
+            own = file.startswith(self.script.folder + "/") and "/lib/python" not in file[len(self.script.folder) :]
+            self.modules[file] = file.rpartition("/")[2] if own else None
+        return None if self.modules[file] is None or self.budget <= 0 else self.on_line
+
+    def on_line(self, frame: "FrameType", event: str, argument: object) -> "Any":
+        if self.budget <= 0:
+            return None
+        if event == "line":
+            module = self.modules[frame.f_code.co_filename] or ""
+            site = (module, frame.f_lineno, _thread.get_ident() == self.main_thread)
+            visit = self.visits[site] = self.visits.get(site, 0) + 1
+            micros = self.listed.get((*site, visit)) or self.listed.get((*site, None)) or self.scattered(site, visit)
+            if micros:
+                self.budget -= micros
+                self.note("\t".join(map(str, ("pause", *site, visit, micros))))
+                time.sleep(micros / 1e6)
+        return self.on_line
+
+    def scattered(self, site: "Tuple[str, int, bool]", visit: int) -> int:
+        """The same draw as the shim makes for calls."""
+        scatter = self.scatter
+        if not scatter or (visit > 1 and not scatter["later"]):
+            return 0
+        module, line, main = site
+        draw = self.mix(scatter["seed"] ^ (sum(module.encode()) << 52 | line << 33 | main << 32))
+        if draw & 0xFFFF >= scatter["share"]:
+            return 0
+        draw = self.mix(draw ^ visit)
+        if scatter["later"] and (draw >> 8) % (visit + 1):
+            return 0
+        return int(scatter["micros"] >> draw % 4)
+
+
+class ImportLog:
+    """A finder that notes each module as its import begins, with the module that asked for it."""
+
+    def __init__(self, note: "Note") -> None:
+        self.note = note
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        others = (finder for finder in sys.meta_path if not isinstance(finder, ImportLog))
+        specs = (finder.find_spec(name, path, target) for finder in others if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
+        frame: "Optional[FrameType]" = sys._getframe(1)
+        while frame and frame.f_code.co_name != "<module>":
+            frame = frame.f_back
+        if spec and frame:
+            importer = frame.f_globals.get("__name__")
+            self.note("\t".join(map(str, ("import", name, importer, frame.f_lineno, spec.origin))))
+        return spec
+
+
+def install(orders: "Dict[str, Any]", script: "Script", note: "Note", mix: "Callable[[int], int]") -> None:
+    if orders["imports"]:
+        sys.meta_path.insert(0, ImportLog(note))
+    # A debugger's or a coverage tool's hook stays.
+    if (orders["scatter"] or orders["delays"]) and sys.gettrace() is None:
+        sys.settrace(LinePauses(orders, script, note, mix).on_call)

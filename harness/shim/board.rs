@@ -1,0 +1,254 @@
+//! The memory that the supervisor and the shim share. Both compile this file.
+//!
+//! The supervisor writes [`Settings`] before a trial and reads the [`Log`] after it. Any bit
+//! pattern is a valid board, since a broken target can scribble on it.
+
+use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+
+/// Names the file that holds the board.
+pub const BOARD_VARIABLE: &core::ffi::CStr = c"STRESSRUN_BOARD";
+
+// The shim's memory lies at fixed addresses, far from where the kernel maps by itself. So it does
+// not move the target's layout, and the supervisor knows where to read.
+pub const GUARD_RECORDS_AT: u64 = 0x3000_1000_0000;
+pub const GUARD_STACKS_AT: u64 = 0x3000_2000_0000;
+pub const GUARD_PAGES_AT: u64 = 0x3100_0000_0000;
+pub const GUARD_PAGES_LEN: u64 = 1 << 36;
+
+pub const MAX_DELAYS: usize = 64;
+pub const MAX_FIRED: usize = 128;
+pub const MAX_SITES: usize = 1024;
+pub const MAX_MODULES: usize = 64;
+pub const MAX_GUARDED: usize = 16_384;
+pub const PAGE: u64 = 4096;
+
+#[repr(C)]
+pub struct Board {
+    /// How many steps have begun. It comes first because the agent writes it by offset.
+    pub step: AtomicU32,
+    /// Changes with each trial, so that a fork can tell whether it is a new one.
+    pub generation: AtomicU32,
+    /// The process that is to pause before `main` and serve forks.
+    pub server: AtomicI32,
+    pub server_orders: [u8; 32],
+    pub server_replies: [u8; 32],
+    pub settings: Settings,
+    pub log: Log,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Settings {
+    /// The heap and the delays wait until this many steps have begun.
+    pub onset: u32,
+    pub heap_offset: u32,
+    pub map_offset: u64,
+    /// Seeds a pattern of allocations before `main`. Zero for none.
+    pub jitter: u64,
+    pub heap: HeapSettings,
+    pub timing: TimingSettings,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct HeapSettings {
+    pub enabled: u32,
+    /// The byte that fills new blocks. Zero for none.
+    pub junk: u8,
+    /// The byte that fills freed blocks. Zero for none.
+    pub scrub: u8,
+    /// One of the `GUARD_` values, or zero.
+    pub guard: u8,
+    pub quarantine: u32,
+    /// Canary bytes on each side of a block.
+    pub padding: u32,
+    pub max_live_guarded: u32,
+    /// A block is watched when both of its keys match under these masks.
+    pub site_mask: u32,
+    pub site_value: u32,
+    pub size_mask: u32,
+    pub size_value: u32,
+}
+
+pub const GUARD_AFTER: u8 = 1;
+pub const GUARD_BEFORE: u8 = 2;
+pub const GUARD_FLUSH: u8 = 3;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct TimingSettings {
+    pub enabled: u32,
+    /// No more delays begin once this much time went into them.
+    pub budget_micros: u32,
+    pub scatter_seed: u64,
+    /// The sites that scattered delays fall on, out of 65,536.
+    pub scatter_share: u32,
+    pub scatter_micros: u32,
+    /// Whether scattered delays may fall on any visit to a site, and not only on the first.
+    pub scatter_later: u32,
+    pub delay_count: u32,
+    pub delays: [DelaySetting; MAX_DELAYS],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct DelaySetting {
+    pub site: u64,
+    /// Counted from one. Zero for every visit.
+    pub visit: u32,
+    pub micros: u32,
+}
+
+/// A wrapped call.
+#[repr(u8)]
+#[derive(Clone, Copy)]
+pub enum Call {
+    ThreadCreate,
+    ThreadStart,
+    ThreadJoin,
+    MutexLock,
+    MutexTryLock,
+    MutexUnlock,
+    ReadLock,
+    WriteLock,
+    ReadWriteUnlock,
+    CondWait,
+    CondTimedWait,
+    CondSignal,
+    CondBroadcast,
+    SemWait,
+    SemTryWait,
+    SemPost,
+    Once,
+    Futex,
+    Dlopen,
+    Dlclose,
+    Fork,
+    Exit,
+}
+
+/// Flags that join a [`Call`] to make a point.
+pub const POINT_AFTER: u32 = 1 << 8;
+pub const POINT_SPAWNED: u32 = 1 << 9;
+
+#[repr(C)]
+pub struct Log {
+    /// `FLAG_` bits.
+    pub flags: AtomicU32,
+    pub delayed_micros: AtomicU32,
+    pub fired_count: AtomicU32,
+    /// The size and call site of the last block that the heap watched.
+    pub watched_size: AtomicU64,
+    pub watched_site: AtomicU64,
+    pub misuse: Misuse,
+    pub fired: [Fired; MAX_FIRED],
+    pub sites: [SiteRecord; MAX_SITES],
+    pub modules: [ModuleRecord; MAX_MODULES],
+}
+
+/// The target started a thread or forked.
+pub const FLAG_CONCURRENT: u32 = 1;
+/// Some code frees past the shim: it has its own allocator, or was loaded with `RTLD_DEEPBIND`.
+pub const FLAG_OWN_ALLOCATOR: u32 = 1 << 1;
+/// A fork caught the shim's heap halfway through a change, so a failure proves nothing.
+pub const FLAG_TORN: u32 = 1 << 2;
+
+#[repr(C)]
+pub struct Fired {
+    /// An index into [`Log::sites`].
+    pub site: AtomicU32,
+    pub visit: AtomicU32,
+    pub micros: AtomicU32,
+}
+
+#[repr(C)]
+pub struct SiteRecord {
+    /// From [`site_id`]. Zero marks a free slot.
+    pub id: AtomicU64,
+    pub offset: AtomicU64,
+    /// An index into [`Log::modules`].
+    pub module: AtomicU32,
+    pub point: AtomicU32,
+    pub visits: AtomicU32,
+    /// Whether a visit used a lock that another thread had used last.
+    pub shared: AtomicU32,
+}
+
+#[repr(C)]
+pub struct ModuleRecord {
+    /// From [`name_hash`]. Zero marks a free slot.
+    pub hash: AtomicU64,
+    pub path: [core::sync::atomic::AtomicU8; 376],
+}
+
+/// What the heap caught, written just before it aborts.
+#[repr(C)]
+pub struct Misuse {
+    /// One of the `MISUSE_` values, or zero.
+    pub kind: AtomicU32,
+    pub process: AtomicI32,
+    pub block: AtomicU64,
+    pub size: AtomicU64,
+    /// Of the damaged byte from the block's start, in two's complement.
+    pub offset: AtomicU64,
+    pub allocated_at: AtomicU64,
+    pub freed_at: AtomicU64,
+}
+
+pub const MISUSE_OVERFLOW: u32 = 1;
+pub const MISUSE_STALE_WRITE: u32 = 2;
+pub const MISUSE_DOUBLE_FREE: u32 = 3;
+
+/// One guarded block, in an array at [`GUARD_RECORDS_AT`].
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct GuardRecord {
+    /// Zero marks an unused record.
+    pub block: u64,
+    pub size: u64,
+    pub freed: u64,
+}
+
+impl GuardRecord {
+    /// The pages that hold the block. Each side has an inaccessible page of its own.
+    pub fn pages(&self) -> core::ops::Range<u64> {
+        let end = self.block.wrapping_add(self.size.max(1));
+        self.block & !(PAGE - 1)..end.wrapping_add(PAGE - 1) & !(PAGE - 1)
+    }
+}
+
+/// The top of a stack, copied so that the supervisor can unwind it later. Each guard record has
+/// two in an array at [`GUARD_STACKS_AT`]: from the allocation, then from the release.
+#[repr(C)]
+pub struct SavedStack {
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+    pub len: u64,
+    pub bytes: [u8; 2016],
+}
+
+/// SplitMix64's finalizer.
+pub fn mix(value: u64) -> u64 {
+    let value = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ (value >> 31)
+}
+
+/// FNV-1a of a path's file name. Never zero.
+pub fn name_hash(path: &[u8]) -> u64 {
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    name.iter().fold(0xcbf2_9ce4_8422_2325, step) | 1
+}
+
+/// Names a site the same way under any layout. Never zero.
+pub fn site_id(module_hash: u64, offset: u64, point: u32) -> u64 {
+    mix(module_hash ^ mix(offset << 16 | u64::from(point))) | 1 << 63
+}
+
+/// The key by which blocks of one size are sampled.
+pub fn size_key(size: u64) -> u32 {
+    mix(size) as u32
+}

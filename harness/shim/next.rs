@@ -1,0 +1,70 @@
+//! The functions that the shim's wrappers stand in front of.
+//!
+//! All are looked up at the start: a later `dlsym` would clear the target's `dlerror` and wait for
+//! the loader's lock.
+
+use crate::sys;
+use core::ffi::{CStr, c_void};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
+
+#[repr(transparent)]
+pub struct Next(AtomicUsize);
+
+impl Next {
+    pub fn address(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    /// # Safety
+    /// The function must exist and accept these arguments, of which it may ignore the last ones.
+    #[inline]
+    pub unsafe fn call(&self, a: usize, b: usize, c: usize, d: usize) -> usize {
+        type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
+        // SAFETY: integers and pointers travel in the same registers.
+        unsafe { core::mem::transmute::<usize, Function>(self.address())(a, b, c, d) }
+    }
+
+    fn find(&self, name: &CStr) {
+        // SAFETY: the names are C strings.
+        let address = unsafe {
+            // Older glibc's `dlsym` gives the condition variables of before 2003.
+            let current = match name.to_bytes().starts_with(b"pthread_cond_") {
+                true => sys::dlvsym(RTLD_NEXT, name.as_ptr(), c"GLIBC_2.3.2".as_ptr()),
+                false => core::ptr::null_mut(),
+            };
+            if current.is_null() { sys::dlsym(RTLD_NEXT, name.as_ptr()) } else { current }
+        };
+        self.0.store(address as usize, Relaxed);
+    }
+}
+
+macro_rules! next {
+    ($($name:ident),* $(,)?) => {
+        $(#[allow(non_upper_case_globals)] pub static $name: Next = Next(AtomicUsize::new(0));)*
+
+        pub fn resolve() {
+            static RESOLVED: AtomicBool = AtomicBool::new(false);
+            if RESOLVED.swap(true, Relaxed) {
+                return;
+            }
+            $(if let Ok(name) = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                $name.find(name);
+            })*
+            // SAFETY: this only clears the error that a missing function left.
+            unsafe { sys::dlerror() };
+        }
+    };
+}
+
+next! {
+    free, malloc, calloc, realloc, memalign, posix_memalign, aligned_alloc, malloc_usable_size,
+    pthread_create, pthread_join, pthread_once,
+    pthread_mutex_lock, pthread_mutex_trylock, pthread_mutex_unlock,
+    pthread_rwlock_rdlock, pthread_rwlock_wrlock, pthread_rwlock_unlock,
+    pthread_cond_wait, pthread_cond_timedwait, pthread_cond_clockwait,
+    pthread_cond_signal, pthread_cond_broadcast,
+    sem_wait, sem_trywait, sem_post,
+    syscall, dlopen, dlclose, fork, _dl_find_object, _r_debug,
+}

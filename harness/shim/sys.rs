@@ -1,0 +1,142 @@
+//! What the shim needs from libc and the kernel. System calls are made directly, so that they
+//! leave `errno` alone and are no cancellation points.
+
+use core::arch::asm;
+use core::ffi::{c_char, c_int, c_void};
+
+pub type Handler = extern "C" fn(*mut c_void);
+
+#[link(name = "c")]
+unsafe extern "C" {
+    pub static environ: *const *const c_char;
+    pub safe fn abort() -> !;
+    pub safe fn gnu_get_libc_version() -> *const c_char;
+    pub fn getenv(name: *const c_char) -> *const c_char;
+    pub fn getauxval(kind: u64) -> u64;
+    pub fn sbrk(increment: isize) -> *mut c_void;
+    pub fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+    pub fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
+    pub fn dlerror() -> *const c_char;
+    pub fn __cxa_atexit(handler: Handler, argument: *mut c_void, owner: *mut c_void) -> c_int;
+    pub fn __cxa_thread_atexit_impl(run: Handler, argument: *mut c_void, owner: *mut c_void);
+    pub fn __register_atfork(
+        prepare: Option<extern "C" fn()>,
+        parent: Option<extern "C" fn()>,
+        child: Option<extern "C" fn()>,
+        owner: *mut c_void,
+    ) -> c_int;
+}
+
+pub const READ: usize = 0;
+pub const WRITE: usize = 1;
+const OPEN: usize = 2;
+const CLOSE: usize = 3;
+const MMAP: usize = 9;
+const MUNMAP: usize = 11;
+const SCHED_YIELD: usize = 24;
+const NANOSLEEP: usize = 35;
+const GETPID: usize = 39;
+pub const WAIT4: usize = 61;
+pub const SETPGID: usize = 109;
+pub const FUTEX: usize = 202;
+pub const EXIT_GROUP: usize = 231;
+const PROCESS_VM_READV: usize = 310;
+
+pub const EINTR: isize = -4;
+pub const PROT_NONE: usize = 0;
+pub const PROT_READ_WRITE: usize = 3;
+pub const MAP_SHARED: usize = 1;
+/// Private, anonymous, and with no swap reserved.
+pub const MAP_SCRATCH: usize = 0x4022;
+pub const MAP_FIXED: usize = 0x10;
+pub const MAP_FIXED_NOREPLACE: usize = 0x10_0000;
+
+/// Returns the result, or a negated error number.
+///
+/// # Safety
+/// The call must be sound with these arguments.
+pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> isize {
+    let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let result;
+    // SAFETY: this is the kernel's calling convention, and the caller vouches for the rest.
+    unsafe {
+        asm!("syscall", inlateout("rax") number => result, in("rdi") at(0), in("rsi") at(1),
+            in("rdx") at(2), in("r10") at(3), in("r8") at(4), in("r9") at(5),
+            lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    result
+}
+
+/// # Safety
+/// With `MAP_FIXED`, the range must be the shim's own.
+pub unsafe fn map(at: u64, len: u64, protection: usize, flags: usize, fd: usize) -> Option<u64> {
+    // SAFETY: no other flag replaces a mapping.
+    let result = unsafe { call(MMAP, [at as usize, len as usize, protection, flags, fd, 0]) };
+    u64::try_from(result).ok().filter(|&address| at == 0 || address == at)
+}
+
+/// Maps zeroed memory at exactly `at`, unless something is there already.
+pub fn claim(at: u64, len: u64, protection: usize) -> Option<u64> {
+    // SAFETY: nothing is replaced.
+    unsafe { map(at, len, protection, MAP_SCRATCH | MAP_FIXED_NOREPLACE, usize::MAX) }
+}
+
+/// # Safety
+/// Nothing may use the range again.
+pub unsafe fn unmap(at: u64, len: u64) {
+    // SAFETY: the caller vouches for it.
+    unsafe { call(MUNMAP, [at as usize, len as usize]) };
+}
+
+/// Opens a file for reading and writing.
+pub fn open(path: *const c_char) -> Option<usize> {
+    const READ_WRITE_CLOEXEC: usize = 0x8_0002;
+    // SAFETY: the kernel checks the pointer.
+    usize::try_from(unsafe { call(OPEN, [path as usize, READ_WRITE_CLOEXEC]) }).ok()
+}
+
+pub fn close(fd: usize) {
+    // SAFETY: no memory is involved.
+    unsafe { call(CLOSE, [fd]) };
+}
+
+pub fn pid() -> i32 {
+    // SAFETY: no memory is involved.
+    unsafe { call(GETPID, []) as i32 }
+}
+
+pub fn yield_now() {
+    // SAFETY: no memory is involved.
+    unsafe { call(SCHED_YIELD, []) };
+}
+
+pub fn sleep(micros: u32) {
+    let mut left = [i64::from(micros / 1_000_000), i64::from(micros % 1_000_000) * 1000];
+    let left = left.as_mut_ptr() as usize;
+    // SAFETY: `left` is a timespec that outlives the call.
+    while unsafe { call(NANOSLEEP, [left, left]) } == EINTR {}
+}
+
+/// Copies from memory that may end early, and returns the number of bytes copied.
+pub fn copy_readable(from: u64, into: &mut [u8]) -> usize {
+    let (from, to) = (from as usize, into.as_mut_ptr() as usize);
+    let in_page = into.len().min(4096 - from % 4096);
+    // SAFETY: the caller's stack pointer is in a mapped page, and the ranges cannot overlap.
+    unsafe { core::ptr::copy_nonoverlapping(from as *const u8, into.as_mut_ptr(), in_page) };
+    let rest = into.len() - in_page;
+    if rest == 0 {
+        return in_page;
+    }
+    let (local, remote) = ([to + in_page, rest], [from + in_page, rest]);
+    let arguments = [pid() as usize, local.as_ptr() as usize, 1, remote.as_ptr() as usize, 1, 0];
+    // SAFETY: the kernel writes only within `into`, and checks the source.
+    in_page + unsafe { call(PROCESS_VM_READV, arguments) }.max(0) as usize
+}
+
+/// The value of `pthread_self`.
+pub fn thread() -> u64 {
+    let thread;
+    // SAFETY: the x86-64 ABI keeps the thread pointer at `fs:0`.
+    unsafe { asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly, preserves_flags)) };
+    thread
+}

@@ -1,0 +1,169 @@
+//! Wraps the calls around which a thread may be delayed.
+//!
+//! Each export is a stub that passes its return address on as the fifth argument. The functions
+//! behind them hold nothing to drop, so cancellation and exceptions may unwind through them.
+
+use crate::board::{self, Call};
+use crate::delay::{Side, visit};
+use crate::next::{self, Next};
+use crate::{heap, state, sys};
+use core::arch::naked_asm;
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+macro_rules! export {
+    ($name:ident => $function:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            naked_asm!(".cfi_startproc", "mov r8, [rsp]", "jmp {}", ".cfi_endproc", sym $function)
+        }
+    };
+}
+
+macro_rules! wrap {
+    ($($name:ident: $call:ident),* $(,)?) => {$(
+        const _: () = {
+            extern "C" fn wrapper(a: usize, b: usize, c: usize, d: usize, from: usize) -> usize {
+                around(Call::$call, &next::$name, [a, b, c, d], from)
+            }
+            export!($name => wrapper);
+        };
+    )*};
+}
+
+wrap! {
+    pthread_join: ThreadJoin,
+    pthread_once: Once,
+    pthread_mutex_lock: MutexLock,
+    pthread_mutex_trylock: MutexTryLock,
+    pthread_mutex_unlock: MutexUnlock,
+    pthread_rwlock_rdlock: ReadLock,
+    pthread_rwlock_wrlock: WriteLock,
+    pthread_rwlock_unlock: ReadWriteUnlock,
+    pthread_cond_wait: CondWait,
+    pthread_cond_timedwait: CondTimedWait,
+    pthread_cond_clockwait: CondTimedWait,
+    pthread_cond_signal: CondSignal,
+    pthread_cond_broadcast: CondBroadcast,
+    sem_wait: SemWait,
+    sem_trywait: SemTryWait,
+    sem_post: SemPost,
+    dlclose: Dlclose,
+}
+
+#[inline(always)]
+fn around(call: Call, next: &Next, [a, b, c, d]: [usize; 4], from: usize) -> usize {
+    state::start();
+    visit(call, Side::Before, from, a);
+    // SAFETY: these are the caller's own arguments, and no wrapped function takes more.
+    let result = unsafe { next.call(a, b, c, d) };
+    visit(call, Side::After, from, a);
+    result
+}
+
+export!(fork => fork_wrapper);
+
+extern "C" fn fork_wrapper(_: usize, _: usize, _: usize, _: usize, from: usize) -> usize {
+    state::start();
+    visit(Call::Fork, Side::Before, from, 0);
+    // SAFETY: `fork` takes no arguments.
+    let child = unsafe { next::fork.call(0, 0, 0, 0) };
+    // A side of its own for the child lets either process be the late one.
+    match child as i32 {
+        0 => visit(Call::ThreadStart, Side::Before, from, 0),
+        _ => visit(Call::Fork, Side::After, from, 0),
+    }
+    child
+}
+
+/// A start routine and its argument, on their way to a new thread. A routine of zero marks it free.
+struct Handover {
+    routine: AtomicUsize,
+    argument: AtomicUsize,
+}
+
+static HANDOVERS: [Handover; 64] =
+    [const { Handover { routine: AtomicUsize::new(0), argument: AtomicUsize::new(0) } }; 64];
+
+export!(pthread_create => create);
+
+extern "C" fn create(id: usize, options: usize, routine: usize, argument: usize, from: usize) -> usize {
+    state::start();
+    state::raise_flag(board::FLAG_CONCURRENT);
+    let take = |slot: &&Handover| {
+        slot.routine.compare_exchange(0, routine, Ordering::Acquire, Ordering::Relaxed).is_ok()
+    };
+    let delaying = state::settings().timing.enabled != 0;
+    let handover = delaying.then(|| HANDOVERS.iter().find(take)).flatten();
+    let (routine, argument) = handover.map_or((routine, argument), |slot| {
+        slot.argument.store(argument, Ordering::Relaxed);
+        (begin as *const () as usize, core::ptr::from_ref(slot) as usize)
+    });
+    let error = around(Call::ThreadCreate, &next::pthread_create, [id, options, routine, argument], from);
+    if let Some(slot) = handover.filter(|_| error as i32 != 0) {
+        slot.routine.store(0, Ordering::Release);
+    }
+    error
+}
+
+extern "C" fn begin(slot: &Handover) -> usize {
+    let argument = slot.argument.load(Ordering::Relaxed);
+    let routine = slot.routine.swap(0, Ordering::Release);
+    // Sites are return addresses, which are looked up one byte back.
+    visit(Call::ThreadStart, Side::Before, routine + 1, 0);
+    // SAFETY: the target passed this start routine to `pthread_create`.
+    unsafe { core::mem::transmute::<usize, extern "C" fn(usize) -> usize>(routine)(argument) }
+}
+
+/// The loader takes the search path and `$ORIGIN` from the return address, so this must jump to it.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlopen() {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov rdx, [rsp]",
+        "push rdi", "push rsi", "push rax", ".cfi_adjust_cfa_offset 24",
+        "call {before}",
+        "pop rax", "pop rsi", "pop rdi", ".cfi_adjust_cfa_offset -24",
+        "jmp [rip + {next}]",
+        ".cfi_endproc",
+        before = sym before_dlopen,
+        next = sym next::dlopen,
+    )
+}
+
+extern "C" fn before_dlopen(_path: usize, flags: i32, from: usize) {
+    const RTLD_DEEPBIND: i32 = 8;
+    state::start();
+    if flags & RTLD_DEEPBIND != 0 {
+        heap::stand_aside();
+    }
+    visit(Call::Dlopen, Side::Before, from, 0);
+}
+
+/// Rust's locks and C++'s atomic waits reach the kernel through here. The seventh argument is on
+/// the stack, so the stub cannot add one; it delays before the call and then jumps.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn syscall() {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rdi", "push rsi", "push rdx", "push rcx", "push r8", "push r9", "push rax",
+        ".cfi_adjust_cfa_offset 56",
+        "mov rdx, [rsp + 56]",
+        "call {before}",
+        "pop rax", "pop r9", "pop r8", "pop rcx", "pop rdx", "pop rsi", "pop rdi",
+        ".cfi_adjust_cfa_offset -56",
+        "jmp [rip + {next}]",
+        ".cfi_endproc",
+        before = sym before_syscall,
+        next = sym next::syscall,
+    )
+}
+
+extern "C" fn before_syscall(number: usize, object: usize, from: usize) {
+    state::start();
+    if number as u32 as usize == sys::FUTEX {
+        visit(Call::Futex, Side::Before, from, object);
+    }
+}

@@ -1,0 +1,36 @@
+//! What shrinking has taken out of the target. It is no factor: the hunt never draws one.
+
+use super::is_default;
+use crate::target::Step;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cut {
+    #[serde(skip_serializing_if = "is_default")]
+    pub dropped: BTreeSet<usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub edits: Vec<Edit>,
+    /// Packages that are to look as if they were not installed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hidden: Vec<String>,
+}
+
+/// New text for a step. Removed lines are left blank, so that the others keep their numbers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Edit {
+    pub step: usize,
+    pub source: String,
+}
+
+impl Cut {
+    pub fn source<'a>(&'a self, step: usize, steps: &'a [Step]) -> &'a str {
+        self.edits.iter().find(|edit| edit.step == step).map_or(&steps[step].source, |edit| &edit.source)
+    }
+
+    pub fn edit(&mut self, step: usize, source: String) {
+        self.edits.retain(|edit| edit.step != step);
+        self.edits.push(Edit { step, source });
+    }
+}

@@ -1,0 +1,76 @@
+//! Reads from a program's file whether it can bear the shim and the tracer.
+
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Architecture, Endianness, Object, ObjectKind, ObjectSymbol, ReadCache};
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Obstacle {
+    Static,
+    /// Not built for x86-64 with glibc.
+    Foreign,
+    Go,
+    Setuid,
+    Sanitizer,
+}
+
+impl Obstacle {
+    /// Every obstacle rules out the shim. Tracing would cost a setuid program its rights, and stop
+    /// LeakSanitizer from tracing the program itself.
+    pub fn allows_tracing(self) -> bool {
+        matches!(self, Self::Static | Self::Foreign | Self::Go)
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Static => "is statically linked",
+            Self::Foreign => "is not built for x86-64 with glibc",
+            Self::Go => "is a Go program",
+            Self::Setuid => "is setuid or setgid",
+            Self::Sanitizer => "is built with a sanitizer",
+        }
+    }
+}
+
+type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
+
+/// A script, or a file that cannot be read, is taken to have no obstacle.
+pub fn obstacle(path: &Path) -> Option<Obstacle> {
+    const SETUID_OR_SETGID: u32 = 0o6000;
+    if path.metadata().ok()?.mode() & SETUID_OR_SETGID != 0 {
+        return Some(Obstacle::Setuid);
+    }
+    let mut file = File::open(path).ok()?;
+    let mut magic = [0; 4];
+    file.read_exact(&mut magic).ok().filter(|()| magic == *b"\x7fELF")?;
+    let data = ReadCache::new(file);
+    let Ok(elf) = Elf::parse(&data) else { return Some(Obstacle::Foreign) };
+    let mut headers = elf.elf_program_headers().iter();
+    let loader = headers.find_map(|header| header.interpreter(elf.endian(), &data).ok()?);
+    if has_sanitizer(&elf) {
+        Some(Obstacle::Sanitizer)
+    } else if elf.section_by_name(".go.buildinfo").is_some() {
+        Some(Obstacle::Go)
+    } else {
+        match loader {
+            None => Some(Obstacle::Static),
+            Some(loader) if loader.ends_with(b"ld-linux-x86-64.so.2") => None,
+            Some(_) => Some(Obstacle::Foreign),
+        }
+    }
+}
+
+fn has_sanitizer(elf: &Elf) -> bool {
+    const MARKS: [&str; 4] = ["__asan_init", "__tsan_init", "__msan_init", "__lsan_init"];
+    elf.dynamic_symbols().any(|symbol| symbol.name().is_ok_and(|name| MARKS.contains(&name)))
+}
+
+pub fn is_library(path: &Path) -> bool {
+    let Ok(data) = File::open(path).map(ReadCache::new) else { return false };
+    Elf::parse(&data)
+        .is_ok_and(|elf| elf.kind() == ObjectKind::Dynamic && elf.architecture() == Architecture::X86_64)
+}
