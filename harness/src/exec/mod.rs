@@ -1,2 +1,4 @@
 //! Runs plans as real processes.
 #![allow(unsafe_code)]
+
+pub(crate) mod inspect;

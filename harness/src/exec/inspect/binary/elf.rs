@@ -1,0 +1,85 @@
+//! The segments of an ELF file, and the way to its sections.
+//!
+//! Segments are parsed apart from sections. They are all that unwinding needs, and they survive
+//! the loss of the section table at the file's end.
+
+use object::elf::{
+    FileHeader64, PF_W, PF_X, PT_GNU_EH_FRAME, PT_GNU_RELRO, PT_LOAD, ProgramHeader64,
+};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::{LittleEndian as LE, Object};
+
+use super::Bytes;
+use crate::exec::inspect::memory::PAGE;
+
+type Segment = ProgramHeader64<LE>;
+
+pub struct Elf {
+    pub bytes: Bytes,
+    segments: Vec<Segment>,
+}
+
+impl Elf {
+    pub fn parse(bytes: Bytes) -> Option<Self> {
+        let header = FileHeader64::<LE>::parse(&*bytes).ok()?;
+        let segments = header.program_headers(LE, &*bytes).ok()?.to_vec();
+        Some(Self { bytes, segments })
+    }
+
+    /// Sections and symbols. This reads only headers, so it is cheap.
+    pub fn object(&self) -> Option<ElfFile64<'_, LE>> {
+        ElfFile64::parse(&*self.bytes).ok()
+    }
+
+    /// The address at which an executable mapping of `file_offset` starts.
+    pub fn code_address(&self, file_offset: u64) -> Option<u64> {
+        // Neighbouring segments can share a page of the file, so the offset alone is not enough.
+        let segment = self.loads().find(|segment| {
+            let (start, size) = segment.file_range(LE);
+            let pages = start - start % PAGE..start.saturating_add(size);
+            segment.p_flags(LE).contains(PF_X) && pages.contains(&file_offset)
+        })?;
+        let shift = segment.p_vaddr(LE).wrapping_sub(segment.p_offset(LE));
+        Some(file_offset.wrapping_add(shift))
+    }
+
+    /// The file's contents from `address` to the end of its segment.
+    pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+        let segment = self.loads().find(|segment| holds(segment, address))?;
+        let (start, size) = segment.file_range(LE);
+        let rest = self.bytes.get(start as usize..)?;
+        let contents = rest.get(..size as usize).unwrap_or(rest);
+        contents.get((address - segment.p_vaddr(LE)) as usize..)
+    }
+
+    /// Whether `address` can be written once relocation is over.
+    pub fn is_writable(&self, address: u64) -> bool {
+        let holding = || self.segments.iter().filter(|s| holds(s, address));
+        holding().any(|s| s.p_type(LE) == PT_LOAD && s.p_flags(LE).contains(PF_W))
+            && !holding().any(|s| s.p_type(LE) == PT_GNU_RELRO)
+    }
+
+    /// The address of `.eh_frame_hdr`.
+    pub fn call_frame_index(&self) -> Option<u64> {
+        let mut segments = self.segments.iter();
+        let segment = segments.find(|segment| segment.p_type(LE) == PT_GNU_EH_FRAME)?;
+        Some(segment.p_vaddr(LE))
+    }
+
+    /// The separate debug file that the system has for this build ID.
+    pub fn debug_file(&self) -> Option<Self> {
+        let (first, rest) = self.object()?.build_id().ok()??.split_first()?;
+        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+        let path = format!("/usr/lib/debug/.build-id/{first:02x}/{rest}.debug");
+        Self::parse(Bytes::map(path.as_ref())?)
+    }
+
+    fn loads(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(|s| s.p_type(LE) == PT_LOAD)
+    }
+}
+
+fn holds(segment: &Segment, address: u64) -> bool {
+    let within = address.checked_sub(segment.p_vaddr(LE));
+    within.is_some_and(|within| within < segment.p_memsz(LE))
+}

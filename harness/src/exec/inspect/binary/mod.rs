@@ -1,0 +1,112 @@
+//! One ELF file. Each of its tables is parsed when first needed, and can fail without the others.
+//!
+//! Every address here is an ELF virtual address.
+
+mod bytes;
+mod call_frames;
+mod demangle;
+mod elf;
+mod lines;
+mod linkage;
+mod symbols;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ops::Range;
+
+pub use bytes::Bytes;
+
+use call_frames::CallFrames;
+use elf::Elf;
+use lines::Lines;
+use linkage::Linkage;
+use symbols::Symbols;
+
+pub struct Binary {
+    pub elf: Elf,
+    debug_file: OnceCell<Option<Elf>>,
+    call_frames: OnceCell<Option<CallFrames>>,
+    symbols: OnceCell<Symbols>,
+    lines: OnceCell<Option<Lines>>,
+    linkage: OnceCell<Linkage>,
+    sources: RefCell<HashMap<u64, Source>>,
+    exports: RefCell<HashMap<&'static str, Option<u64>>>,
+}
+
+/// What is known of where an instruction came from.
+#[derive(Clone, Default)]
+pub struct Source {
+    pub function: Option<String>,
+    pub function_offset: Option<u64>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+impl Binary {
+    pub fn parse(bytes: Bytes) -> Option<Self> {
+        Some(Self {
+            elf: Elf::parse(bytes)?,
+            debug_file: OnceCell::new(),
+            call_frames: OnceCell::new(),
+            symbols: OnceCell::new(),
+            lines: OnceCell::new(),
+            linkage: OnceCell::new(),
+            sources: RefCell::default(),
+            exports: RefCell::default(),
+        })
+    }
+
+    pub fn source(&self, address: u64) -> Source {
+        let look_up = || {
+            let symbols = self.symbols.get_or_init(|| Symbols::read(self.files()));
+            let lines = self
+                .lines
+                .get_or_init(|| self.files().find_map(Lines::read));
+            let (file, line) = lines.as_ref().and_then(|l| l.at(address)).unzip();
+            Source {
+                function: symbols.at(address).as_deref().map(demangle::function_name),
+                function_offset: self.function_at(address).map(|function| function.start),
+                file,
+                line: line.flatten(),
+            }
+        };
+        let mut sources = self.sources.borrow_mut();
+        sources.entry(address).or_insert_with(look_up).clone()
+    }
+
+    /// The extent of the FDE that holds `address`.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        self.call_frames()?.function_at(address)
+    }
+
+    /// Whether `rbp` is already the frame pointer at `start`, as in the cold part of a function.
+    pub fn starts_with_frame(&self, start: u64) -> bool {
+        self.call_frames().is_some_and(|c| c.uses_rbp(start))
+    }
+
+    /// The address of a dynamic symbol that this file defines.
+    pub fn export(&self, name: &'static str) -> Option<u64> {
+        let look_up = || symbols::export(&self.elf, name);
+        *self
+            .exports
+            .borrow_mut()
+            .entry(name)
+            .or_insert_with(look_up)
+    }
+
+    pub fn call_frames(&self) -> Option<&CallFrames> {
+        let read = || CallFrames::read(&self.elf);
+        self.call_frames.get_or_init(read).as_ref()
+    }
+
+    pub fn linkage(&self) -> &Linkage {
+        let read = || Linkage::read(&self.elf).unwrap_or_default();
+        self.linkage.get_or_init(read)
+    }
+
+    /// The file itself, then its separate debug file.
+    fn files(&self) -> impl Iterator<Item = &Elf> {
+        let debug_file = self.debug_file.get_or_init(|| self.elf.debug_file());
+        std::iter::once(&self.elf).chain(debug_file)
+    }
+}

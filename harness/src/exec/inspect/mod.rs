@@ -1,0 +1,127 @@
+//! Reads native and Python stacks out of another process, which must be stopped or blocked.
+//!
+//! Nothing here uses ptrace or changes the process. Its memory and its files may hold anything,
+//! so whatever cannot be read costs that piece of evidence and no more.
+
+mod accesses;
+mod binary;
+mod files;
+mod memory;
+mod process;
+mod python;
+#[cfg(test)]
+mod tests;
+mod unwind;
+
+use serde::{Deserialize, Serialize};
+
+pub use accesses::Access;
+pub use process::Process;
+pub use python::{PythonFrame, PythonThread};
+
+use files::Files;
+use memory::{Memory, SavedStack};
+use unwind::{Pc, Unwinder};
+
+/// The registers that unwinding starts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+}
+
+/// One frame of a native stack. Nothing in it depends on where the module was loaded.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    /// The file's name, or a memfd's. Empty for generated code and for a wild jump.
+    pub module: String,
+    /// The path as `/proc/N/maps` gives it.
+    pub path: String,
+    /// The ELF virtual address of the pc or return address. It is the file offset where the file
+    /// cannot be read, and 0 where there is no file.
+    pub offset: u64,
+    /// Demangled, without parameters. Set only when the address lies inside the symbol.
+    pub function: Option<String>,
+    /// The start of the enclosing FDE, which identifies a function in stripped code.
+    pub function_offset: Option<u64>,
+    pub file: Option<String>,
+    /// The line in `function` itself, not in anything inlined into it.
+    pub line: Option<u32>,
+    /// A signal handler was entered from this frame.
+    pub interrupted: bool,
+}
+
+/// Captures stacks, and remembers what it learns about files so that the next capture is cheap.
+#[derive(Default)]
+pub struct Inspector {
+    files: Files,
+    unwinder: Unwinder,
+    python: python::Reader,
+}
+
+impl Inspector {
+    /// The stack of a stopped thread: innermost first, at most 64 frames.
+    pub fn stack(&mut self, process: &Process, registers: Registers) -> Vec<Frame> {
+        let mut memory = Memory::new(process);
+        let mut modules = self.files.of(process);
+        let read = |address| memory.word(address);
+        self.unwinder.walk(&mut modules, registers, Pc::Exact, read)
+    }
+
+    /// The stack in `memory`, a copy taken earlier from `sp` upward, as far as the copy reaches.
+    /// `ip` is a return address, and `sp` is what it will be after that return.
+    pub fn saved_stack(
+        &mut self,
+        process: &Process,
+        registers: Registers,
+        memory: &[u8],
+    ) -> Vec<Frame> {
+        let saved = SavedStack::new(registers.sp, memory);
+        let mut modules = self.files.of(process);
+        let read = |address| saved.word(address);
+        self.unwinder
+            .walk(&mut modules, registers, Pc::Return, read)
+    }
+
+    /// The frame of the call that returns to `return_address`.
+    pub fn frame_at(&mut self, process: &Process, return_address: u64) -> Frame {
+        let place = self.files.of(process).place(return_address, Pc::Return);
+        place.map(|place| place.frame()).unwrap_or_default()
+    }
+
+    /// Like [`Self::frame_at`], from the file alone.
+    pub fn describe(&mut self, path: &str, return_offset: u64) -> Frame {
+        let place = files::Place {
+            path: path.as_ref(),
+            binary: self.files.by_path(path.as_ref()),
+            offset: return_offset,
+            pc: Pc::Return,
+        };
+        place.frame()
+    }
+
+    /// The run-time address of `offset` in the module with this file name.
+    pub fn address_of(&mut self, process: &Process, module: &str, offset: u64) -> Option<u64> {
+        let mut modules = self.files.of(process);
+        let loaded = process
+            .code()
+            .iter()
+            .filter(|mapping| files::module_name(&mapping.path) == module)
+            .find_map(|mapping| modules.load(mapping))?;
+        Some(offset.wrapping_add(loaded.bias))
+    }
+
+    /// The threads that are running Python code. Empty unless this is a known CPython.
+    pub fn python_stacks(&mut self, process: &Process) -> Vec<PythonThread> {
+        let threads = self.python.threads(&mut self.files.of(process));
+        threads.unwrap_or_default()
+    }
+
+    /// The instructions in and near the function at `offset` that may touch memory which other
+    /// threads can see: nearest first, at most 2000.
+    pub fn shared_accesses(&mut self, path: &str, offset: u64) -> Vec<Access> {
+        let binary = self.files.by_path(path.as_ref());
+        binary.map_or_else(Vec::new, |binary| accesses::near(&binary, offset))
+    }
+}

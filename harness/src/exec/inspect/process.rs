@@ -1,0 +1,111 @@
+//! Another process, as seen through `/proc` and `process_vm_readv`.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, IoSliceMut, Read};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+/// A process, with the code that it had mapped when it was opened.
+#[derive(Debug)]
+pub struct Process {
+    pid: Pid,
+    /// Sorted by address.
+    code: Vec<Mapping>,
+}
+
+/// An executable mapping.
+#[derive(Debug)]
+pub(super) struct Mapping {
+    pub addresses: Range<u64>,
+    pub file_offset: u64,
+    pub inode: u64,
+    /// Empty for anonymous memory.
+    pub path: PathBuf,
+}
+
+impl Process {
+    /// Reads the memory map, once. The id of any of the process's threads will do.
+    pub fn open(pid_or_tid: i32) -> io::Result<Self> {
+        // The file reports no size, so without room it would be read in many small pieces.
+        let mut maps = Vec::with_capacity(64 << 10);
+        File::open(format!("/proc/{pid_or_tid}/maps"))?.read_to_end(&mut maps)?;
+        let lines = maps.split(|&byte| byte == b'\n');
+        Ok(Self {
+            pid: Pid::from_raw(pid_or_tid),
+            code: lines.filter_map(Mapping::parse).collect(),
+        })
+    }
+
+    /// Returns the number of bytes read, which falls short at an unmapped page.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> usize {
+        let remote = RemoteIoVec {
+            base: address as usize,
+            len: into.len(),
+        };
+        process_vm_readv(self.pid, &mut [IoSliceMut::new(into)], &[remote]).unwrap_or(0)
+    }
+
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let mut bytes = [0; 8];
+        (self.read(address, &mut bytes) == bytes.len()).then(|| u64::from_le_bytes(bytes))
+    }
+
+    /// The files that have an executable mapping, in address order.
+    pub fn libraries(&self) -> Vec<String> {
+        let mut seen = HashSet::new();
+        self.code
+            .iter()
+            .filter(|mapping| mapping.path.is_absolute() && seen.insert(&mapping.path))
+            .map(|mapping| mapping.path.to_string_lossy().into_owned())
+            .collect()
+    }
+
+    pub(super) fn code(&self) -> &[Mapping] {
+        &self.code
+    }
+
+    pub(super) fn code_at(&self, address: u64) -> Option<&Mapping> {
+        let index = self.code.partition_point(|m| m.addresses.end <= address);
+        let mapping = self.code.get(index)?;
+        mapping.addresses.contains(&address).then_some(mapping)
+    }
+
+    pub(super) fn executable(&self) -> Option<PathBuf> {
+        fs::read_link(self.proc_path("exe")).ok()
+    }
+
+    pub(super) fn proc_path(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.pid).into()
+    }
+}
+
+impl Mapping {
+    /// Parses a line of `/proc/N/maps`, if it is executable.
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let (addresses, permissions) = (fields.next()?, fields.next()?);
+        if permissions.get(2) != Some(&b'x') {
+            return None;
+        }
+        let (start, end) = str::from_utf8(addresses).ok()?.split_once('-')?;
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let file_offset = hex(str::from_utf8(fields.next()?).ok()?)?;
+        let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
+        let name = fields.next().unwrap_or_default().trim_ascii_start();
+        // Code generators give their memory labels such as `[anon:jit]`, or share `/dev/zero`.
+        let is_module =
+            name == b"[vdso]" || name.starts_with(b"/") && name != b"/dev/zero (deleted)";
+        Some(Self {
+            addresses: hex(start)?..hex(end)?,
+            file_offset,
+            inode,
+            path: OsStr::from_bytes(if is_module { name } else { b"" }).into(),
+        })
+    }
+}

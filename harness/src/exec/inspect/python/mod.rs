@@ -1,0 +1,59 @@
+//! Python stacks, read from CPython's own structures as py-spy does, so that they are there even
+//! when the interpreter is too broken to print them.
+
+mod frames;
+mod layout;
+mod line_table;
+#[cfg(test)]
+mod line_table_tests;
+mod objects;
+mod runtime;
+mod threads;
+
+use serde::{Deserialize, Serialize};
+
+use super::files::Modules;
+use super::memory::Memory;
+use frames::FrameReader;
+use runtime::Runtime;
+use threads::Heads;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PythonFrame {
+    pub file: String,
+    /// 0 for an instruction that belongs to no line.
+    pub line: u32,
+    pub function: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PythonThread {
+    /// `PyThreadState.thread_id`, which equals the thread's `fs_base`.
+    pub pthread: u64,
+    /// Innermost first.
+    pub frames: Vec<PythonFrame>,
+}
+
+#[derive(Default)]
+pub(super) struct Reader {
+    /// What the last scan found. It is checked on each use, so another interpreter only costs a scan.
+    heads: Option<Heads>,
+}
+
+impl Reader {
+    pub fn threads(&mut self, modules: &mut Modules) -> Option<Vec<PythonThread>> {
+        let runtime = Runtime::find(modules)?;
+        let mut memory = Memory::new(modules.process);
+        let remembered = self.heads.filter(|heads| heads.hold(&mut memory, &runtime));
+        let heads = remembered.or_else(|| Heads::scan(&mut memory, &runtime))?;
+        self.heads = Some(heads);
+
+        let states = heads.thread_states(&mut memory, &runtime);
+        let mut reader = FrameReader::new(memory, &runtime);
+        let threads = states.into_iter().map(|state| PythonThread {
+            pthread: state.pthread,
+            frames: reader.stack(state.address),
+        });
+        Some(threads.filter(|thread| !thread.frames.is_empty()).collect())
+    }
+}

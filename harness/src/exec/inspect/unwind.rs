@@ -1,0 +1,144 @@
+//! Walks a native stack: by call frame information where there is some, and by hand through signal
+//! frames, wild jumps and generated code.
+
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
+use framehop::{FrameAddress, Unwinder as _};
+
+use super::files::{Modules, Place};
+use super::memory::{PAGE, USER_END};
+use super::{Frame, Process, Registers};
+
+const MAX_FRAMES: usize = 64;
+
+/// How a frame's instruction pointer was obtained.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pc {
+    /// From the thread's registers.
+    Exact,
+    /// From the context that the kernel saved for a signal handler.
+    Interrupted,
+    /// From the stack. After a call that never returns, it may point into the next function.
+    Return,
+}
+
+impl Pc {
+    /// An address within the instruction that the frame is executing.
+    pub fn instruction(self, address: u64) -> u64 {
+        address.saturating_sub(u64::from(self == Self::Return))
+    }
+}
+
+#[derive(Default)]
+pub struct Unwinder {
+    /// Keyed by file and ELF address, so that one process's rules serve the next.
+    rules: CacheX86_64,
+}
+
+impl Unwinder {
+    pub fn walk(
+        &mut self,
+        modules: &mut Modules,
+        mut registers: Registers,
+        mut pc: Pc,
+        mut read: impl FnMut(u64) -> Option<u64>,
+    ) -> Vec<Frame> {
+        let process = modules.process;
+        let mut frames = Vec::new();
+        // Trampolines take a turn without adding a frame.
+        for _ in 0..2 * MAX_FRAMES {
+            if is_trampoline(process, registers.ip) {
+                let Some(saved) = signal_context(registers.sp, &mut read) else {
+                    break;
+                };
+                (registers, pc) = (saved, Pc::Interrupted);
+                continue;
+            }
+            let place = modules.place(registers.ip, pc);
+            frames.push(match &place {
+                Some(place) => place.frame(),
+                None if pc == Pc::Return => break,
+                None => Frame {
+                    interrupted: pc == Pc::Interrupted,
+                    ..Frame::default()
+                },
+            });
+            if frames.len() == MAX_FRAMES || !(PAGE..USER_END).contains(&registers.sp) {
+                break;
+            }
+            let has_rules = frames.last().is_some_and(|f| f.function_offset.is_some());
+            let caller = match &place {
+                Some(place) if has_rules => self.by_rules(place, registers, &mut read),
+                _ => by_convention(process, registers, pc, &mut read),
+            };
+            let Some(caller) = caller else { break };
+            (registers, pc) = (caller, Pc::Return);
+        }
+        frames
+    }
+
+    fn by_rules(
+        &mut self,
+        place: &Place,
+        registers: Registers,
+        read: &mut impl FnMut(u64) -> Option<u64>,
+    ) -> Option<Registers> {
+        let address = match place.pc {
+            Pc::Return => FrameAddress::from_return_address(place.offset)?,
+            Pc::Exact | Pc::Interrupted => FrameAddress::from_instruction_pointer(place.offset),
+        };
+        // Some of framehop's arithmetic is unchecked, and `bp` may hold any value at all.
+        let bp = registers.bp.clamp(PAGE, USER_END);
+        let mut state = UnwindRegsX86_64::new(registers.ip, registers.sp, bp);
+        let unwinder = &place.binary.as_ref()?.call_frames()?.unwinder;
+        let mut read = |address| read(address).ok_or(());
+        let ip = unwinder.unwind_frame(address, &mut state, &mut self.rules, &mut read);
+        Some(Registers {
+            ip: ip.ok()??,
+            sp: state.sp(),
+            bp: state.bp(),
+        })
+    }
+}
+
+/// Steps out of code that has no call frame information.
+fn by_convention(
+    process: &Process,
+    Registers { sp, bp, .. }: Registers,
+    pc: Pc,
+    read: &mut impl FnMut(u64) -> Option<u64>,
+) -> Option<Registers> {
+    // After a call through a bad pointer, or in a leaf, the return address is still on top.
+    if pc != Pc::Return
+        && let Some(ip) = read(sp).filter(|&ip| process.code_at(ip).is_some())
+    {
+        return Some(Registers { ip, sp: sp + 8, bp });
+    }
+    if !(sp..USER_END).contains(&bp) {
+        return None;
+    }
+    Some(Registers {
+        ip: read(bp + 8)?,
+        sp: bp + 16,
+        bp: read(bp)?,
+    })
+}
+
+/// Whether `ip` is at `mov $15, %rax; syscall`, the `rt_sigreturn` that handlers return to.
+fn is_trampoline(process: &Process, ip: u64) -> bool {
+    const WITH_RAX: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
+    const WITH_EAX: &[u8] = b"\xb8\x0f\0\0\0\x0f\x05";
+    let mut code = [0; WITH_RAX.len()];
+    process.read(ip, &mut code);
+    code == WITH_RAX || code.starts_with(WITH_EAX)
+}
+
+/// The registers in the `ucontext_t` that lies just above a handler's return address.
+fn signal_context(context: u64, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<Registers> {
+    const GREGS: u64 = std::mem::offset_of!(libc::ucontext_t, uc_mcontext.gregs) as u64;
+    let mut register = |index: i32| read(context.checked_add(GREGS + 8 * index as u64)?);
+    Some(Registers {
+        ip: register(libc::REG_RIP)?,
+        sp: register(libc::REG_RSP)?,
+        bp: register(libc::REG_RBP)?,
+    })
+}
