@@ -70,7 +70,7 @@ class Script:
         if step not in self.compiled:
             line, source = self.steps[step]
             # Alone, any string would be taken for the docstring.
-            if step > 0 and line > 1:
+            if step > 0 and line > 1 and "__future__" not in source:
                 source = "pass" + "\n" * (line - 1) + source
             else:
                 source = "\n" * (line - 1) + source
@@ -85,7 +85,8 @@ def serve_forks(orders: str, replies: str) -> None:
     reader = posix.open(orders, posix.O_RDONLY)
     writer = posix.open(replies, posix.O_WRONLY)
     try:
-        posix.write(writer, bytes(4))
+        # A fork would lose the script's threads, and wait for them in vain.
+        posix.write(writer, _thread._count().to_bytes(4, "little"))
         while posix.read(reader, 1):
             child = posix.fork()
             if child == 0:

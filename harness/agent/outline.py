@@ -56,9 +56,7 @@ class Source:
         return b"\n".join(lines).decode()
 
     def keeps(self, node: ast.stmt) -> bool:
-        return not self._keep.isdisjoint(
-            range(self.start(node)[0], last_line(node) + 1)
-        )
+        return not self._keep.isdisjoint(range(self.start(node)[0], last_line(node) + 1))
 
     def owns_lines(self, node: ast.stmt) -> bool:
         first, column = self.start(node)
@@ -72,25 +70,16 @@ class Source:
         """A compound statement's headers and statement lists, `elif`s flattened."""
         headers: list[ast.AST] = []
         bodies: list[list[ast.stmt]] = []
-        stack: list[ast.AST] = (
-            [node] if hasattr(node, "body") or hasattr(node, "cases") else []
-        )
+        stack: list[ast.AST] = [node] if hasattr(node, "body") or hasattr(node, "cases") else []
         while stack:
             clause = stack.pop()
             for _, value in ast.iter_fields(clause):
                 items = value if isinstance(value, list) else [value]
-                if (
-                    items
-                    and isinstance(items[0], ast.stmt)
-                    and not self._is_elif(items[0])
-                ):
+                if items and isinstance(items[0], ast.stmt) and not self._is_elif(items[0]):
                     bodies.append(items)
                     continue
                 for item in items:
-                    if (
-                        isinstance(item, (ast.If, ast.ExceptHandler))
-                        or type(item).__name__ == "match_case"
-                    ):
+                    if isinstance(item, (ast.If, ast.ExceptHandler)) or type(item).__name__ == "match_case":
                         stack.append(item)
                     elif isinstance(item, ast.AST):
                         headers.append(item)
@@ -98,9 +87,7 @@ class Source:
 
     def _is_elif(self, node: ast.stmt) -> bool:
         # Early 3.8 releases start an `elif` at its test, so look at the whole line.
-        return isinstance(node, ast.If) and self._lines[
-            node.lineno
-        ].lstrip().startswith(b"elif")
+        return isinstance(node, ast.If) and self._lines[node.lineno].lstrip().startswith(b"elif")
 
 
 class Blocks:
@@ -142,8 +129,7 @@ class Blocks:
     def _catches(self, node: ast.stmt) -> bool:
         managers = (item.context_expr for item in getattr(node, "items", ()))
         return bool(getattr(node, "handlers", None)) or any(
-            self._script.aliases.matches(SWALLOWS_ERRORS, getattr(m, "func", m))
-            for m in managers
+            self._script.aliases.matches(SWALLOWS_ERRORS, getattr(m, "func", m)) for m in managers
         )
 
     def _list(self, body: list[ast.stmt], order: Order | None, depth: int) -> None:
@@ -242,9 +228,7 @@ def outline(text: str, most_steps: int) -> dict[str, object]:
     }
 
 
-def syntax_error(
-    data: bytes, line: int, message: str, text: str = ""
-) -> dict[str, object]:
+def syntax_error(data: bytes, line: int, message: str, text: str = "") -> dict[str, object]:
     lines = data.split(b"\n")
     if not text and 0 < line <= len(lines):
         text = lines[line - 1].decode(errors="replace")

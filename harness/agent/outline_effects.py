@@ -235,9 +235,7 @@ class Effects:
         self.modules += loaded
         self._set_submodules(loaded)
 
-    def _define(
-        self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-    ) -> Iterable[ast.AST]:
+    def _define(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> Iterable[ast.AST]:
         self._write(node.name)
         callees = (getattr(d, "func", d) for d in node.decorator_list)
         escapes = not all(self.aliases.matches(INERT_DECORATOR, d) for d in callees)

@@ -18,9 +18,7 @@ from collections.abc import Iterable
 
 from outline_effects import IMPORT_CALL, Aliases, Effects, Hazard
 
-LOAD = re.compile(
-    r"ctypes\.(CDLL|PyDLL|(cdll|pydll)\.LoadLibrary)|" + IMPORT_CALL.pattern
-)
+LOAD = re.compile(r"ctypes\.(CDLL|PyDLL|(cdll|pydll)\.LoadLibrary)|" + IMPORT_CALL.pattern)
 # Calls whose result only a barrier can change.
 PURE_CALL = re.compile(
     r"""str|int|len|hasattr|getattr|pathlib\.Path|(platform|sysconfig)\.\w+
@@ -80,10 +78,7 @@ class Script:
         """Whether `value` depends on nothing but the names in it."""
         return not any(
             isinstance(node, NOT_CONSTANT)
-            or (
-                isinstance(node, ast.Call)
-                and not self.aliases.matches(PURE_CALL, node.func)
-            )
+            or (isinstance(node, ast.Call) and not self.aliases.matches(PURE_CALL, node.func))
             for node in ast.walk(value)
         )
 
@@ -160,9 +155,7 @@ class Order:
         """Keep all later steps after all the steps so far."""
         self._floor = (1 << len(self._ancestors)) - 1
 
-    def add(
-        self, node: ast.stmt, effects: Effects, *, moves: bool, pin: bool
-    ) -> list[int]:
+    def add(self, node: ast.stmt, effects: Effects, *, moves: bool, pin: bool) -> list[int]:
         """Append a step, and return the steps that it comes directly after."""
         index = len(self._ancestors)
         barrier = pin or self.script.hazard(effects) > Hazard.NONE
@@ -181,9 +174,7 @@ class Order:
         self._ancestors.append(ancestors)
         return edges
 
-    def run(
-        self, node: ast.AST, effects: Effects
-    ) -> tuple[set[str], dict[str, str | None]]:
+    def run(self, node: ast.AST, effects: Effects) -> tuple[set[str], dict[str, str | None]]:
         """Note that `node` has run. Returns its reads and writes, with its callees'."""
         script = self.script
         reads, writes = set(effects.reads), dict(effects.writes)
@@ -213,9 +204,7 @@ class Order:
 
     def _all_settled(self, names: Iterable[str]) -> bool:
         unstable = self.script.set_by_functions
-        return all(
-            "." in n or (n in self._settled and n not in unstable) for n in names
-        )
+        return all("." in n or (n in self._settled and n not in unstable) for n in names)
 
     def _tied(self, node: ast.stmt, effects: Effects) -> bool:
         """Whether any statement might affect this import, or be affected by it."""
@@ -276,9 +265,7 @@ class Binders:
 def assigned(node: ast.AST) -> ast.expr | None:
     """The value, if `node` is an assignment to plain names."""
     if isinstance(node, ast.Assign):
-        return (
-            node.value if all(isinstance(t, ast.Name) for t in node.targets) else None
-        )
+        return node.value if all(isinstance(t, ast.Name) for t in node.targets) else None
     if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
         return node.value
     return None

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 class LinePauses:
     """Pauses threads before lines of the script and of the modules beside it."""
 
-    def __init__(self, orders: "Dict[str, Any]", script: "Script", note: "Note", mix: "Callable[[int], int]") -> None:
+    def __init__(
+        self, orders: "Dict[str, Any]", script: "Script", note: "Note", mix: "Callable[[int], int]"
+    ) -> None:
         self.scatter = orders["scatter"]
         self.listed = {tuple(site): micros for *site, micros in orders["delays"]}
         self.budget: int = orders["budget"]
@@ -41,7 +43,10 @@ class LinePauses:
                 settrace(self.on_call)
         file = frame.f_code.co_filename
         if file not in self.modules:
-            own = file.startswith(self.script.folder + "/") and "/lib/python" not in file[len(self.script.folder) :]
+            own = (
+                file.startswith(self.script.folder + "/")
+                and "/lib/python" not in file[len(self.script.folder) :]
+            )
             self.modules[file] = file.rpartition("/")[2] if own else None
         return None if self.modules[file] is None or self.budget <= 0 else self.on_line
 
@@ -52,7 +57,11 @@ class LinePauses:
             module = self.modules[frame.f_code.co_filename] or ""
             site = (module, frame.f_lineno, _thread.get_ident() == self.main_thread)
             visit = self.visits[site] = self.visits.get(site, 0) + 1
-            micros = self.listed.get((*site, visit)) or self.listed.get((*site, None)) or self.scattered(site, visit)
+            micros = (
+                self.listed.get((*site, visit))
+                or self.listed.get((*site, None))
+                or self.scattered(site, visit)
+            )
             if micros:
                 self.budget -= micros
                 self.note("\t".join(map(str, ("pause", *site, visit, micros))))

@@ -3,6 +3,8 @@
 //! The supervisor writes [`Settings`] before a trial and reads the [`Log`] after it. Any bit
 //! pattern is a valid board, since a broken target can scribble on it.
 
+#![allow(dead_code, reason = "each side uses its own part")]
+
 use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
 /// Names the file that holds the board.
@@ -148,8 +150,10 @@ pub struct Log {
 
 /// The target started a thread or forked.
 pub const FLAG_CONCURRENT: u32 = 1;
-/// Some code frees past the shim: it has its own allocator, or was loaded with `RTLD_DEEPBIND`.
+/// The allocator after the shim is not glibc's, or calls never reach the shim.
 pub const FLAG_OWN_ALLOCATOR: u32 = 1 << 1;
+/// A library was loaded with `RTLD_DEEPBIND`, and so frees past whatever is preloaded.
+pub const FLAG_DEEPBIND: u32 = 1 << 3;
 /// A fork caught the shim's heap halfway through a change, so a failure proves nothing.
 pub const FLAG_TORN: u32 = 1 << 2;
 

@@ -1,7 +1,8 @@
 //! Pauses a command before `main` and forks it once for each trial.
 //!
 //! The server replies with 32-bit integers: zero when it is ready, then for each byte that it
-//! reads, the child's process ID and its wait status. The agent speaks the same protocol.
+//! reads, the child's process ID and its wait status. The agent speaks the same protocol, and
+//! refuses with another number than zero.
 
 use crate::{next, state, sys};
 use core::sync::atomic::Ordering::Relaxed;

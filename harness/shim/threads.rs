@@ -136,7 +136,7 @@ extern "C" fn before_dlopen(_path: usize, flags: i32, from: usize) {
     const RTLD_DEEPBIND: i32 = 8;
     state::start();
     if flags & RTLD_DEEPBIND != 0 {
-        heap::stand_aside();
+        heap::stand_aside(board::FLAG_DEEPBIND);
     }
     visit(Call::Dlopen, Side::Before, from, 0);
 }

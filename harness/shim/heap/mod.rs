@@ -56,13 +56,13 @@ pub fn survey() {
     let libc = sites::module_of(sys::gnu_get_libc_version() as usize).map(core::ptr::from_ref);
     let allocator = sites::module_of(next::malloc.address()).map(core::ptr::from_ref);
     if allocator != libc || !exports::receives_calls() {
-        stand_aside();
+        stand_aside(board::FLAG_OWN_ALLOCATOR);
     }
 }
 
-pub fn stand_aside() {
+pub fn stand_aside(reason: u32) {
     ASIDE.store(true, Relaxed);
-    state::raise_flag(board::FLAG_OWN_ALLOCATOR);
+    state::raise_flag(reason);
 }
 
 /// Holding the lock across `fork` could deadlock against stdio's locks, so a fork that lands

@@ -1,4 +1,67 @@
 //! Runs plans as real processes.
+//!
+//! The host process only talks to supervisors, one for each job. So it keeps its own signal
+//! handlers and children, and can be a test or a fuzzer as well as the command line.
 #![allow(unsafe_code)]
 
-pub(crate) mod inspect;
+mod channel;
+pub mod inspect;
+mod loader;
+mod outcome;
+mod pool;
+pub mod recipe;
+mod request;
+mod role;
+mod supervisor;
+
+pub use outcome::{BlockOrigin, Crash, End, HeapFault, Import, Misuse, Outcome, Output, Thread, Void};
+pub use pool::Pool;
+pub use request::{Instruments, Mode, Probe, Request, Use};
+
+use crate::plan::alloc::Allocator;
+use serde::{Deserialize, Serialize};
+use std::io;
+use std::time::Duration;
+
+/// Runs one request at a time on each of its jobs.
+pub trait Executor {
+    fn jobs(&self) -> usize;
+
+    fn abilities(&self) -> Abilities;
+
+    /// The job must be idle.
+    fn submit(&mut self, job: usize, request: &Request) -> Result<(), ExecError>;
+
+    /// Ends the job's trial early. Its outcome still arrives through [`Self::wait`].
+    fn stop(&mut self, job: usize, how: Stop);
+
+    /// The next outcome and its job, unless `patience` runs out or a signal arrives first.
+    fn wait(&mut self, patience: Duration) -> Result<Option<(usize, Outcome)>, ExecError>;
+
+    /// A steady clock.
+    fn now(&self) -> Duration;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stop {
+    /// It has taken too long: capture its stacks.
+    Expire,
+    Cancel,
+}
+
+/// What this machine allows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Abilities {
+    pub trace: bool,
+    pub fix_layout: bool,
+    pub allocators: Vec<Allocator>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ExecError {
+    #[error("cannot reach a supervisor process: {0}")]
+    Io(#[from] io::Error),
+    /// In the supervisor's own words.
+    #[error("{0}")]
+    Refused(String),
+}

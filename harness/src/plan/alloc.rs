@@ -120,17 +120,20 @@ impl Knob for AllocKnob {
             alloc.sample_tunables(rng);
             if space.can_watch_heap() && rng.random_bool(0.25) {
                 // The other allocators bring libstdc++ with them, which changes what imports bind to.
-                let fits = |allocator: &&Allocator| **allocator == Allocator::Checking || space.family == Family::Command;
+                let fits = |allocator: &&Allocator| {
+                    **allocator == Allocator::Checking || space.family == Family::Command
+                };
                 alloc.allocator = space.allocators.choose(rng).filter(fits).copied();
             }
         }
         if space.family != Family::Libraries && rng.random_bool(0.6) {
             use PythonMalloc::*;
             // Python's own checks pad each block, which would keep an overrun from the guard page.
-            let modes: &[_] = if alloc.heap.is_some() { &[Malloc] } else { &[Malloc, Malloc, Debug, Debug, MallocDebug] };
+            let modes: &[_] =
+                if alloc.heap.is_some() { &[Malloc] } else { &[Malloc, Malloc, Debug, Debug, MallocDebug] };
             alloc.python = Some(pick(modes, rng));
         }
-        if (space.can_preload || space.family == Family::Script) && rng.random_bool(0.25) {
+        if (space.can_preload || space.has_agent()) && rng.random_bool(0.25) {
             alloc.jitter = Some(rng.random_range(1..1_000_000));
         }
         plan.alloc = alloc;

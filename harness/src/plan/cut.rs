@@ -29,6 +29,10 @@ impl Cut {
         self.edits.iter().find(|edit| edit.step == step).map_or(&steps[step].source, |edit| &edit.source)
     }
 
+    pub fn is_edited(&self, step: usize) -> bool {
+        self.edits.iter().any(|edit| edit.step == step)
+    }
+
     pub fn edit(&mut self, step: usize, source: String) {
         self.edits.retain(|edit| edit.step != step);
         self.edits.push(Edit { step, source });

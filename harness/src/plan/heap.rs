@@ -61,7 +61,8 @@ impl Sample {
     }
 
     pub fn halves(self) -> Option<[Self; 2]> {
-        let half = |bit: u32| Self { bits: self.bits + 1, value: self.value & self.mask() | bit << self.bits };
+        let half =
+            |bit: u32| Self { bits: self.bits + 1, value: self.value & self.mask() | bit << self.bits };
         (self.bits < Self::MAX_BITS).then(|| [half(0), half(1)])
     }
 }
@@ -105,7 +106,8 @@ impl Heap {
     }
 
     pub fn describe(&self) -> Vec<String> {
-        let blocks = if self.sites.bits == 0 && self.sizes.bits == 0 { "heap blocks" } else { "certain heap blocks" };
+        let blocks =
+            if self.sites.bits == 0 && self.sizes.bits == 0 { "heap blocks" } else { "certain heap blocks" };
         let mut phrases = Vec::new();
         phrases.extend(self.guard.map(|guard| match guard {
             Guard::After | Guard::Flush => format!("a guard page after {blocks}"),

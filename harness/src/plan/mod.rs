@@ -8,14 +8,16 @@ mod env;
 mod hash;
 pub mod heap;
 pub mod layout;
+pub mod nested;
 pub mod order;
 pub mod site;
 mod space;
 pub mod timing;
 
-pub use cut::{Cut, Edit};
+pub use cut::Cut;
 pub use space::{Family, Space};
 
+use crate::target::Step;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -123,7 +125,7 @@ impl Plan {
             }
         }
         // An interpreter's start and its imports would use up the delays and the guard pages.
-        if space.family == Family::Script && plan.has_late_part() && rng.random_bool(0.7) {
+        if space.has_agent() && plan.has_late_part() && rng.random_bool(0.7) {
             let steps = plan.sequence(space.steps.len());
             let at = [0, space.after_imports(&steps), rng.random_range(0..=steps.len())];
             plan.onset = steps.get(at[rng.random_range(0..at.len())]).copied();
@@ -148,7 +150,7 @@ impl Plan {
                 factor.knob().sample_fork(&mut plan, done, space, rng);
             }
         }
-        if space.family == Family::Script && plan.has_late_part() {
+        if space.has_agent() && plan.has_late_part() {
             plan.onset = plan.sequence(space.steps.len()).get(done).copied();
         }
         plan
@@ -209,11 +211,59 @@ impl Plan {
         steps
     }
 
+    /// The steps whose text is not as written.
+    pub fn edited_steps(&self) -> impl Iterator<Item = usize> {
+        self.cut.edits.iter().map(|edit| edit.step).chain(self.order.nested.map(|moved| moved.step))
+    }
+
+    /// The text that a step runs.
+    pub fn source(&self, step: usize, steps: &[Step]) -> String {
+        let source = self.cut.source(step, steps);
+        match self.order.nested.filter(|moved| moved.step == step) {
+            Some(moved) => moved.apply(source.split('\n').collect()).join("\n"),
+            None => source.into(),
+        }
+    }
+
+    /// The same plan with every statement where it was written.
+    pub fn in_written_order(&self) -> Self {
+        self.changed(|plan| (plan.order.steps, plan.order.nested) = Default::default())
+    }
+
     /// How many steps run before the onset.
     pub fn steps_before_onset(&self, len: usize) -> Option<usize> {
         let onset = self.onset?;
         let before = self.order.permutation(len).into_iter().take_while(|step| *step != onset);
         Some(before.filter(|step| !self.cut.dropped.contains(step)).count())
+    }
+
+    /// Checks a plan that was read from a file against the target's steps.
+    pub fn validate(&self, steps: &[Step]) -> Result<(), String> {
+        let Self { order, cut, .. } = self;
+        let mut sorted = order.permutation(steps.len());
+        sorted.sort_unstable();
+        if !sorted.into_iter().eq(0..steps.len()) {
+            return Err(format!(
+                "the plan's order must list each of the target's {} steps once, counting from 0",
+                steps.len()
+            ));
+        }
+        let mut named =
+            order.global.iter().chain(&order.lazy).chain(&cut.dropped).copied().chain(self.edited_steps());
+        if let Some(step) = named.find(|&step| step >= steps.len()) {
+            return Err(format!(
+                "the plan names step {step}, but the target has {}, counting from 0",
+                steps.len()
+            ));
+        }
+        match self
+            .env
+            .iter()
+            .find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
+        {
+            Some((name, _)) => Err(format!("the plan's variable `{name}` cannot be put in an environment")),
+            None => Ok(()),
+        }
     }
 
     /// The variables that the plan sets, apart from those it adds to. An empty value unsets.

@@ -1,5 +1,6 @@
 //! The `order` factor: where imports and library loads go, and the flags that libraries get.
 
+use super::nested::Move;
 use super::{Cut, Family, Knob, Plan, Rng, Space, is_default};
 use crate::target::{Step, StepKind};
 use rand::RngExt;
@@ -14,6 +15,8 @@ pub struct Order {
     /// Every step of the target, dropped ones too. Empty for the written order.
     #[serde(skip_serializing_if = "is_default")]
     pub steps: Vec<usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub nested: Option<Move>,
     /// Libraries that are opened with `RTLD_GLOBAL`, not `RTLD_LOCAL`.
     #[serde(skip_serializing_if = "is_default")]
     pub global: BTreeSet<usize>,
@@ -28,7 +31,7 @@ impl Order {
     }
 
     pub fn is_reordered(&self) -> bool {
-        !self.steps.is_empty()
+        !self.steps.is_empty() || self.nested.is_some()
     }
 
     pub(super) fn tidy(&mut self, cut: &Cut) {
@@ -36,6 +39,7 @@ impl Order {
         if self.steps.iter().copied().filter(kept).is_sorted() {
             self.steps.clear();
         }
+        self.nested.take_if(|moved| !kept(&moved.step));
         self.global.retain(kept);
         self.lazy.retain(kept);
     }
@@ -133,7 +137,11 @@ impl OrderKnob {
         if space.family == Family::Libraries && rng.random_bool(0.6) {
             for &step in &order[done..] {
                 for set in [&mut plan.order.global, &mut plan.order.lazy] {
-                    if rng.random_bool(0.4) { set.insert(step) } else { set.remove(&step) };
+                    if rng.random_bool(0.4) {
+                        set.insert(step)
+                    } else {
+                        set.remove(&step)
+                    };
                 }
             }
         }
@@ -149,7 +157,13 @@ impl Knob for OrderKnob {
 
     fn weight(&self, space: &Space) -> f64 {
         let can_move = space.steps.len() > 1 && space.steps.iter().any(|step| step.kind == StepKind::Import);
-        if can_move || space.family == Family::Libraries { 0.6 } else { 0.0 }
+        if space.can_step && (can_move || Move::is_possible(&space.steps))
+            || space.family == Family::Libraries
+        {
+            0.6
+        } else {
+            0.0
+        }
     }
 
     fn is_on(&self, plan: &Plan) -> bool {
@@ -162,6 +176,9 @@ impl Knob for OrderKnob {
 
     fn sample(&self, plan: &mut Plan, space: &Space, rng: &mut Rng) {
         self.sample_fork(plan, 0, space, rng);
+        if rng.random_bool(0.6) {
+            plan.order.nested = Move::sample(&space.steps, rng);
+        }
     }
 
     fn sample_fork(&self, plan: &mut Plan, done: usize, space: &Space, rng: &mut Rng) {
@@ -176,11 +193,13 @@ impl Knob for OrderKnob {
     fn simpler(&self, plan: &Plan) -> Vec<Plan> {
         let sequence = plan.sequence(0);
         let dropped = plan.cut.dropped.iter().copied();
-        let with_order = |kept: Vec<usize>| {
-            plan.changed(|plan| plan.order.steps = dropped.clone().chain(kept).collect())
-        };
+        let with_order =
+            |kept: Vec<usize>| plan.changed(|plan| plan.order.steps = dropped.clone().chain(kept).collect());
         let swaps = inversions(&sequence).len();
-        let mut plans = vec![plan.changed(|plan| plan.order.steps.clear())];
+        let mut plans = vec![
+            plan.changed(|plan| plan.order.steps.clear()),
+            plan.changed(|plan| plan.order.nested = None),
+        ];
         let leaps = [swaps / 2, swaps / 4].into_iter().filter(|&leap| leap > 1);
         plans.extend(leaps.map(|leap| with_order(toward_written(&sequence, leap))));
         for at in (1..sequence.len()).filter(|&at| sequence[at - 1] > sequence[at]) {
@@ -188,8 +207,11 @@ impl Knob for OrderKnob {
             swapped.swap(at - 1, at);
             plans.push(with_order(swapped));
         }
-        plans.extend(plan.order.global.iter().map(|step| plan.changed(|plan| _ = plan.order.global.remove(step))));
-        plans.extend(plan.order.lazy.iter().map(|step| plan.changed(|plan| _ = plan.order.lazy.remove(step))));
+        plans.extend(
+            plan.order.global.iter().map(|step| plan.changed(|plan| _ = plan.order.global.remove(step))),
+        );
+        plans
+            .extend(plan.order.lazy.iter().map(|step| plan.changed(|plan| _ = plan.order.lazy.remove(step))));
         plans
     }
 
@@ -197,11 +219,15 @@ impl Knob for OrderKnob {
         const MOST: usize = 3;
         let label = |step| label(step, &plan.cut, &space.steps);
         let pairs = inversions(&plan.sequence(0));
-        let mut phrases: Vec<_> =
-            pairs.iter().take(MOST).map(|&(early, late)| format!("{} before {}", label(early), label(late))).collect();
+        let mut phrases: Vec<_> = pairs
+            .iter()
+            .take(MOST)
+            .map(|&(early, late)| format!("{} before {}", label(early), label(late)))
+            .collect();
         if pairs.len() > MOST {
             phrases.push(format!("{} more pairs of steps out of their written order", pairs.len() - MOST));
         }
+        phrases.extend(plan.order.nested.map(|moved| moved.describe(&space.steps)));
         phrases.extend(plan.order.global.iter().map(|&step| format!("{} with RTLD_GLOBAL", label(step))));
         phrases.extend(plan.order.lazy.iter().map(|&step| format!("{} with RTLD_LAZY", label(step))));
         phrases

@@ -1,8 +1,8 @@
 //! What plans are drawn from: the user's choices, and what has been learned about the target.
 
-use super::Factor;
 use super::alloc::Allocator;
 use super::site::{SeenSite, Site};
+use super::{Factor, Plan};
 use crate::target::{Program, Step, StepKind, Target};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,6 +24,8 @@ pub struct Space {
     pub steps: Vec<Step>,
     pub can_preload: bool,
     pub can_trace: bool,
+    /// Whether a script bears being run step by step.
+    pub can_step: bool,
     pub can_fix_layout: bool,
     /// The target frees past the shim, so no allocator may be put in front of its own.
     pub own_allocator: bool,
@@ -50,6 +52,7 @@ impl Space {
             steps: target.steps.clone(),
             can_preload: target.obstacle.is_none(),
             can_trace: target.obstacle.is_none_or(|obstacle| obstacle.allows_tracing()),
+            can_step: true,
             can_fix_layout: true,
             own_allocator: false,
             allocators: Vec::new(),
@@ -62,6 +65,18 @@ impl Space {
     /// The factors that are allowed and can matter to this target.
     pub fn factors(&self) -> impl Iterator<Item = Factor> {
         self.vary.iter().copied().filter(|factor| factor.knob().weight(self) > 0.0)
+    }
+
+    /// Whether a plan that was drawn earlier keeps to what has been learned since.
+    pub fn allows(&self, plan: &Plan) -> bool {
+        let replaces_allocator = plan.alloc.heap.is_some() || plan.alloc.allocator.is_some();
+        super::order::respects(&plan.order.permutation(self.steps.len()), &self.steps)
+            && (self.can_watch_heap() || !replaces_allocator)
+    }
+
+    /// Whether the agent runs the target.
+    pub fn has_agent(&self) -> bool {
+        self.family == Family::Script && self.can_step
     }
 
     pub fn can_watch_heap(&self) -> bool {

@@ -4,7 +4,7 @@
 //! delays aim at known sites, and are what a failure is pinned down to.
 
 use super::site::{Point, Role, Site};
-use super::{Family, Knob, Plan, Rng, Space, is_default, log_uniform, pick};
+use super::{Knob, Plan, Rng, Space, is_default, log_uniform, pick};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde::{Deserialize, Serialize};
@@ -69,11 +69,17 @@ pub struct Delay {
 
 impl Timing {
     pub fn pauses(&self) -> bool {
-        self.calls.is_some() || self.lines.is_some() || self.stall.is_some() || !self.delays.is_empty()
+        self.is_blind() || !self.delays.is_empty()
+    }
+
+    /// Whether it pauses at places that it does not list.
+    pub fn is_blind(&self) -> bool {
+        self.calls.is_some() || self.lines.is_some() || self.stall.is_some()
     }
 
     pub fn delays_calls(&self) -> bool {
-        self.calls.is_some() || self.delays.iter().any(|delay| matches!(delay.site.point, Point::Before(_) | Point::After(_)))
+        self.calls.is_some()
+            || self.delays.iter().any(|delay| matches!(delay.site.point, Point::Before(_) | Point::After(_)))
     }
 
     pub fn delays_at(&self, point: Point) -> impl Iterator<Item = &Delay> {
@@ -82,8 +88,12 @@ impl Timing {
 
     /// No more delays of one kind begin once this much time went into them.
     pub fn budget_micros(&self) -> u32 {
-        let listed = self.delays.iter().map(|delay| delay.micros.saturating_mul(if delay.visit.is_some() { 1 } else { 16 }));
-        let scattered = [self.calls, self.lines].into_iter().flatten().map(|scatter| scatter.micros.saturating_mul(10));
+        let listed = self
+            .delays
+            .iter()
+            .map(|delay| delay.micros.saturating_mul(if delay.visit.is_some() { 1 } else { 16 }));
+        let scattered =
+            [self.calls, self.lines].into_iter().flatten().map(|scatter| scatter.micros.saturating_mul(10));
         listed.chain(scattered).fold(0, u32::saturating_add).min(500_000)
     }
 
@@ -94,13 +104,14 @@ impl Timing {
     }
 
     fn sample(space: &Space, rng: &mut Rng) -> Self {
-        let script = space.family == Family::Script;
+        let script = space.has_agent();
         let mut timing = Self {
             one_cpu: rng.random_bool(0.15),
             switch_micros: (script && rng.random_bool(0.3)).then(|| log_uniform(1, 1000, rng)),
             ..Self::default()
         };
-        let (instructions, calls): (Vec<_>, Vec<_>) = space.sites.keys().partition(|site| site.point == Point::Instruction);
+        let (instructions, calls): (Vec<_>, Vec<_>) =
+            space.sites.keys().partition(|site| site.point == Point::Instruction);
         let calls: Vec<_> = calls.into_iter().filter(|site| site.point != Point::Line).collect();
         let weight = |possible: bool, weight: f64| if possible { weight } else { 0.0 };
         let strategies = [
@@ -111,12 +122,17 @@ impl Timing {
             (Strategy::Stall, weight(space.can_trace, 0.7)),
             (Strategy::Lines, weight(script, 3.0)),
         ];
-        match strategies.choose_weighted(rng, |(_, weight)| *weight).map_or(Strategy::None, |(strategy, _)| *strategy) {
+        match strategies
+            .choose_weighted(rng, |(_, weight)| *weight)
+            .map_or(Strategy::None, |(strategy, _)| *strategy)
+        {
             Strategy::None => {}
             Strategy::Scatter => timing.calls = Some(Scatter::sample(calls.len().max(10), space, rng)),
             Strategy::Lines => timing.lines = Some(Scatter::sample(24, space, rng)),
             Strategy::Calls => timing.delays = aim(&calls, pick(&[1, 2, 2, 3, 4], rng), space, rng),
-            Strategy::Instructions => timing.delays = aim(&instructions, rng.random_range(1..=MAX_BREAKPOINTS), space, rng),
+            Strategy::Instructions => {
+                timing.delays = aim(&instructions, rng.random_range(1..=MAX_BREAKPOINTS), space, rng)
+            }
             Strategy::Stall => {
                 let after_micros = log_uniform(20, space.typical.as_micros().min(60_000_000) as u32, rng);
                 timing.stall = Some(Stall { after_micros, choice: rng.random(), micros: length(space, rng) });
@@ -172,7 +188,12 @@ impl Scatter {
     /// Aims at a handful of delays among about `sites` sites.
     fn sample(sites: usize, space: &Space, rng: &mut Rng) -> Self {
         let share = (log_uniform(2, 16, rng) << 16) / sites.min(1 << 16) as u32;
-        Self { seed: rng.random(), share: share.min(1 << 15), micros: length(space, rng).max(1500), later: rng.random_bool(0.4) }
+        Self {
+            seed: rng.random(),
+            share: share.min(1 << 15),
+            micros: length(space, rng).max(1500),
+            later: rng.random_bool(0.4),
+        }
     }
 }
 
@@ -252,7 +273,9 @@ impl Knob for TimingKnob {
         let mut chunk = count;
         while chunk > 0 {
             let starts = (0..count).step_by(chunk);
-            plans.extend(starts.map(|at| less(&|timing| drop(timing.delays.drain(at..count.min(at + chunk))))));
+            plans.extend(
+                starts.map(|at| less(&|timing| drop(timing.delays.drain(at..count.min(at + chunk))))),
+            );
             chunk /= 2;
         }
         plans.push(less(&|timing| timing.one_cpu = false));
@@ -267,7 +290,9 @@ impl Knob for TimingKnob {
         phrases.extend(timing.lines.map(|_| "pauses between some lines of Python".into()));
         phrases.extend(timing.stall.map(|_| "one thread starved for a moment".into()));
         phrases.extend(timing.one_cpu.then(|| "a single CPU".into()));
-        phrases.extend(timing.switch_micros.map(|micros| format!("sys.setswitchinterval({})", f64::from(micros) / 1e6)));
+        phrases.extend(
+            timing.switch_micros.map(|micros| format!("sys.setswitchinterval({})", f64::from(micros) / 1e6)),
+        );
         phrases
     }
 }

@@ -23,6 +23,8 @@ pub enum TargetError {
     NoCommand(String),
     #[error("{0} is not a shared library for x86-64 Linux")]
     NotALibrary(String),
+    #[error("the target must be exactly one of a script, a command and libraries to load")]
+    NotOneProgram,
     #[error("{flag} is not a valid pattern: {source}")]
     BadPattern { flag: &'static str, source: regex::Error },
     #[error(transparent)]
@@ -44,7 +46,10 @@ pub struct Target {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Program {
     Script(Script),
-    Command { executable: PathBuf, words: Vec<String> },
+    Command {
+        executable: PathBuf,
+        words: Vec<String>,
+    },
     /// One step opens each.
     Libraries(Vec<String>),
 }
@@ -75,7 +80,12 @@ pub struct Rules {
 }
 
 impl Target {
-    pub fn script(folder: &Path, path: &str, args: Vec<String>, python: Option<&Path>) -> Result<Self, TargetError> {
+    pub fn script(
+        folder: &Path,
+        path: &str,
+        args: Vec<String>,
+        python: Option<&Path>,
+    ) -> Result<Self, TargetError> {
         let source = read(folder, path)?;
         if source.starts_with(b"\x7fELF") {
             return Err(TargetError::NotAScript(path.into()));

@@ -16,14 +16,8 @@ const MAX_STEPS: usize = 20_000;
 
 /// Each module's name and text, after those that it imports.
 const MODULES: [[&str; 2]; 3] = [
-    [
-        "outline_effects",
-        include_str!("../../agent/outline_effects.py"),
-    ],
-    [
-        "outline_order",
-        include_str!("../../agent/outline_order.py"),
-    ],
+    ["outline_effects", include_str!("../../agent/outline_effects.py")],
+    ["outline_order", include_str!("../../agent/outline_order.py")],
     ["outline", include_str!("../../agent/outline.py")],
 ];
 
@@ -114,18 +108,9 @@ pub enum OutlineError {
     Unsupported { python: PathBuf, found: String },
     /// The interpreter crashed, or the program is no interpreter.
     #[error("{} could not read {name} ({detail}); check that it is CPython 3.8 or later, or choose another with --python", python.display())]
-    Failed {
-        python: PathBuf,
-        name: String,
-        detail: String,
-    },
+    Failed { python: PathBuf, name: String, detail: String },
     #[error("{name}:{line}: {message}{}{text}", if text.is_empty() { "" } else { "\n    " })]
-    Syntax {
-        name: String,
-        line: u32,
-        message: String,
-        text: String,
-    },
+    Syntax { name: String, line: u32, message: String, text: String },
     #[error("{name} is larger than {} MB, the limit for a script", MAX_BYTES >> 20)]
     TooLarge { name: String },
     #[error("{name} has {steps} top-level statements, and the limit is {MAX_STEPS}")]
@@ -135,17 +120,8 @@ pub enum OutlineError {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Reply {
-    Outline {
-        executable: Vec<u8>,
-        version: String,
-        header: String,
-        steps: Vec<Step>,
-    },
-    Syntax {
-        line: u32,
-        message: String,
-        text: String,
-    },
+    Outline { executable: Vec<u8>, version: String, header: String, steps: Vec<Step> },
+    Syntax { line: u32, message: String, text: String },
     TooManySteps(usize),
     Unsupported(String),
 }
@@ -163,31 +139,13 @@ pub fn outline(python: &Path, source: &[u8], name: &str) -> Result<Outline, Outl
     // A wrapper script may print something of its own first.
     let mut lines = output.stdout.trim_ascii_end().rsplit(|&byte| byte == b'\n');
     match serde_json::from_slice(lines.next().unwrap_or_default()) {
-        Ok(Reply::Outline {
-            executable,
-            version,
-            header,
-            steps,
-        }) => Ok(Outline {
-            executable: if executable.is_empty() {
-                python
-            } else {
-                OsString::from_vec(executable).into()
-            },
+        Ok(Reply::Outline { executable, version, header, steps }) => Ok(Outline {
+            executable: if executable.is_empty() { python } else { OsString::from_vec(executable).into() },
             version,
             header,
             steps,
         }),
-        Ok(Reply::Syntax {
-            line,
-            message,
-            text,
-        }) => Err(OutlineError::Syntax {
-            name,
-            line,
-            message,
-            text,
-        }),
+        Ok(Reply::Syntax { line, message, text }) => Err(OutlineError::Syntax { name, line, message, text }),
         Ok(Reply::TooManySteps(steps)) => Err(OutlineError::TooManySteps { name, steps }),
         Ok(Reply::Unsupported(found)) => Err(OutlineError::Unsupported { python, found }),
         Err(_) if output.stderr.starts_with(b"Unknown option: -I") => {
@@ -200,11 +158,7 @@ pub fn outline(python: &Path, source: &[u8], name: &str) -> Result<Outline, Outl
                 Some(line) => format!("{}; {line}", output.status),
                 None => output.status.to_string(),
             };
-            Err(OutlineError::Failed {
-                python,
-                name,
-                detail,
-            })
+            Err(OutlineError::Failed { python, name, detail })
         }
     }
 }

@@ -32,17 +32,15 @@ enum Stamp {
         modified: (i64, i64),
     },
     /// Our own mapping keeps the inode's number from being reused.
-    Unnamed { inode: u64 },
+    Unnamed {
+        inode: u64,
+    },
 }
 
 impl Files {
     /// A view for one request, which checks each of the process's files once.
     pub fn of<'p>(&mut self, process: &'p Process) -> Modules<'_, 'p> {
-        Modules {
-            files: self,
-            process,
-            checked: HashMap::new(),
-        }
+        Modules { files: self, process, checked: HashMap::new() }
     }
 
     pub fn by_path(&mut self, path: &Path) -> Option<Rc<Binary>> {
@@ -129,12 +127,7 @@ impl<'p> Modules<'_, 'p> {
             None if mapping.path.as_os_str().is_empty() => 0,
             None => (address - mapping.addresses.start).wrapping_add(mapping.file_offset),
         };
-        Some(Place {
-            path: &mapping.path,
-            binary: loaded.map(|loaded| loaded.binary),
-            offset,
-            pc,
-        })
+        Some(Place { path: &mapping.path, binary: loaded.map(|loaded| loaded.binary), offset, pc })
     }
 }
 
@@ -168,9 +161,7 @@ pub fn module_name(path: &Path) -> String {
     let path = path.to_string_lossy();
     let path = path.strip_suffix(DELETED).unwrap_or(&path);
     let file_name = || path.rsplit('/').next().unwrap_or(path);
-    path.strip_prefix("/memfd:")
-        .unwrap_or_else(file_name)
-        .into()
+    path.strip_prefix("/memfd:").unwrap_or_else(file_name).into()
 }
 
 /// Whether `path`, from a memory map, is only a label that cannot be opened.

@@ -3,9 +3,9 @@
 //! Nothing here uses ptrace or changes the process. Its memory and its files may hold anything,
 //! so whatever cannot be read costs that piece of evidence and no more.
 
-mod accesses;
 mod binary;
 mod files;
+mod frame;
 mod memory;
 mod process;
 mod python;
@@ -15,7 +15,7 @@ mod unwind;
 
 use serde::{Deserialize, Serialize};
 
-pub use accesses::Access;
+pub use frame::Frame;
 pub use process::Process;
 pub use python::{PythonFrame, PythonThread};
 
@@ -29,27 +29,6 @@ pub struct Registers {
     pub ip: u64,
     pub sp: u64,
     pub bp: u64,
-}
-
-/// One frame of a native stack. Nothing in it depends on where the module was loaded.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Frame {
-    /// The file's name, or a memfd's. Empty for generated code and for a wild jump.
-    pub module: String,
-    /// The path as `/proc/N/maps` gives it.
-    pub path: String,
-    /// The ELF virtual address of the pc or return address. It is the file offset where the file
-    /// cannot be read, and 0 where there is no file.
-    pub offset: u64,
-    /// Demangled, without parameters. Set only when the address lies inside the symbol.
-    pub function: Option<String>,
-    /// The start of the enclosing FDE, which identifies a function in stripped code.
-    pub function_offset: Option<u64>,
-    pub file: Option<String>,
-    /// The line in `function` itself, not in anything inlined into it.
-    pub line: Option<u32>,
-    /// A signal handler was entered from this frame.
-    pub interrupted: bool,
 }
 
 /// Captures stacks, and remembers what it learns about files so that the next capture is cheap.
@@ -71,17 +50,11 @@ impl Inspector {
 
     /// The stack in `memory`, a copy taken earlier from `sp` upward, as far as the copy reaches.
     /// `ip` is a return address, and `sp` is what it will be after that return.
-    pub fn saved_stack(
-        &mut self,
-        process: &Process,
-        registers: Registers,
-        memory: &[u8],
-    ) -> Vec<Frame> {
+    pub fn saved_stack(&mut self, process: &Process, registers: Registers, memory: &[u8]) -> Vec<Frame> {
         let saved = SavedStack::new(registers.sp, memory);
         let mut modules = self.files.of(process);
         let read = |address| saved.word(address);
-        self.unwinder
-            .walk(&mut modules, registers, Pc::Return, read)
+        self.unwinder.walk(&mut modules, registers, Pc::Return, read)
     }
 
     /// The frame of the call that returns to `return_address`.
@@ -92,13 +65,16 @@ impl Inspector {
 
     /// Like [`Self::frame_at`], from the file alone.
     pub fn describe(&mut self, path: &str, return_offset: u64) -> Frame {
-        let place = files::Place {
-            path: path.as_ref(),
-            binary: self.files.by_path(path.as_ref()),
-            offset: return_offset,
-            pc: Pc::Return,
-        };
-        place.frame()
+        self.describe_as(path, return_offset, Pc::Return)
+    }
+
+    pub fn describe_instruction(&mut self, path: &str, offset: u64) -> Frame {
+        self.describe_as(path, offset, Pc::Exact)
+    }
+
+    fn describe_as(&mut self, path: &str, offset: u64, pc: Pc) -> Frame {
+        let binary = self.files.by_path(path.as_ref());
+        files::Place { path: path.as_ref(), binary, offset, pc }.frame()
     }
 
     /// The run-time address of `offset` in the module with this file name.
@@ -118,10 +94,11 @@ impl Inspector {
         threads.unwrap_or_default()
     }
 
-    /// The instructions in and near the function at `offset` that may touch memory which other
-    /// threads can see: nearest first, at most 2000.
-    pub fn shared_accesses(&mut self, path: &str, offset: u64) -> Vec<Access> {
-        let binary = self.files.by_path(path.as_ref());
-        binary.map_or_else(Vec::new, |binary| accesses::near(&binary, offset))
+    /// The module and offset of `address`, if it is in the program's own code.
+    pub fn own_code_at(&mut self, process: &Process, address: u64) -> Option<(String, u64)> {
+        let module = files::module_name(&process.code_at(address)?.path);
+        let place =
+            (!frame::is_runtime(&module)).then(|| self.files.of(process).place(address, Pc::Exact))??;
+        Some((module, place.offset))
     }
 }

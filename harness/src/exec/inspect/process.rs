@@ -36,18 +36,22 @@ impl Process {
         let mut maps = Vec::with_capacity(64 << 10);
         File::open(format!("/proc/{pid_or_tid}/maps"))?.read_to_end(&mut maps)?;
         let lines = maps.split(|&byte| byte == b'\n');
-        Ok(Self {
-            pid: Pid::from_raw(pid_or_tid),
-            code: lines.filter_map(Mapping::parse).collect(),
-        })
+        Ok(Self { pid: Pid::from_raw(pid_or_tid), code: lines.filter_map(Mapping::parse).collect() })
+    }
+
+    /// For reading memory alone.
+    pub fn without_code(pid_or_tid: i32) -> Self {
+        Self { pid: Pid::from_raw(pid_or_tid), code: Vec::new() }
+    }
+
+    /// The file whose code is at `address`.
+    pub fn path_at(&self, address: u64) -> Option<String> {
+        Some(self.code_at(address)?.path.to_string_lossy().into_owned())
     }
 
     /// Returns the number of bytes read, which falls short at an unmapped page.
     pub fn read(&self, address: u64, into: &mut [u8]) -> usize {
-        let remote = RemoteIoVec {
-            base: address as usize,
-            len: into.len(),
-        };
+        let remote = RemoteIoVec { base: address as usize, len: into.len() };
         process_vm_readv(self.pid, &mut [IoSliceMut::new(into)], &[remote]).unwrap_or(0)
     }
 
@@ -99,8 +103,7 @@ impl Mapping {
         let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
         let name = fields.next().unwrap_or_default().trim_ascii_start();
         // Code generators give their memory labels such as `[anon:jit]`, or share `/dev/zero`.
-        let is_module =
-            name == b"[vdso]" || name.starts_with(b"/") && name != b"/dev/zero (deleted)";
+        let is_module = name == b"[vdso]" || name.starts_with(b"/") && name != b"/dev/zero (deleted)";
         Some(Self {
             addresses: hex(start)?..hex(end)?,
             file_offset,

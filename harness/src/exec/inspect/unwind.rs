@@ -57,10 +57,7 @@ impl Unwinder {
             frames.push(match &place {
                 Some(place) => place.frame(),
                 None if pc == Pc::Return => break,
-                None => Frame {
-                    interrupted: pc == Pc::Interrupted,
-                    ..Frame::default()
-                },
+                None => Frame { interrupted: pc == Pc::Interrupted, ..Frame::default() },
             });
             if frames.len() == MAX_FRAMES || !(PAGE..USER_END).contains(&registers.sp) {
                 break;
@@ -92,11 +89,7 @@ impl Unwinder {
         let unwinder = &place.binary.as_ref()?.call_frames()?.unwinder;
         let mut read = |address| read(address).ok_or(());
         let ip = unwinder.unwind_frame(address, &mut state, &mut self.rules, &mut read);
-        Some(Registers {
-            ip: ip.ok()??,
-            sp: state.sp(),
-            bp: state.bp(),
-        })
+        Some(Registers { ip: ip.ok()??, sp: state.sp(), bp: state.bp() })
     }
 }
 
@@ -116,11 +109,7 @@ fn by_convention(
     if !(sp..USER_END).contains(&bp) {
         return None;
     }
-    Some(Registers {
-        ip: read(bp + 8)?,
-        sp: bp + 16,
-        bp: read(bp)?,
-    })
+    Some(Registers { ip: read(bp + 8)?, sp: bp + 16, bp: read(bp)? })
 }
 
 /// Whether `ip` is at `mov $15, %rax; syscall`, the `rt_sigreturn` that handlers return to.

@@ -23,18 +23,12 @@ fn pyenv() -> Vec<(PathBuf, bool)> {
 }
 
 /// `python3`, past any slow shim.
-static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
-    outline(Path::new("python3"), b"", "empty.py")
-        .unwrap()
-        .executable
-});
+static PYTHON: LazyLock<PathBuf> =
+    LazyLock::new(|| outline(Path::new("python3"), b"", "empty.py").unwrap().executable);
 
 fn pythons() -> Vec<PathBuf> {
     let supported = pyenv().into_iter().filter(|(_, supported)| *supported);
-    supported
-        .map(|(path, _)| path)
-        .chain([PYTHON.clone()])
-        .collect()
+    supported.map(|(path, _)| path).chain([PYTHON.clone()]).collect()
 }
 
 fn steps(source: &str) -> Vec<Step> {
@@ -55,19 +49,12 @@ fn feed(command: &mut Command, input: &impl Serialize) -> Vec<u8> {
     file.write_all(&serde_json::to_vec(input).unwrap()).unwrap();
     file.rewind().unwrap();
     let output = command.stdin(file).output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     output.stdout
 }
 
 fn precedes(steps: &[Step], early: usize, late: usize) -> bool {
-    steps[late]
-        .after
-        .iter()
-        .any(|&step| step == early || precedes(steps, early, step))
+    steps[late].after.iter().any(|&step| step == early || precedes(steps, early, step))
 }
 
 /// In these scripts the two steps that start on a line marked `#!` may swap.
@@ -177,8 +164,7 @@ fn steps_keep_their_text_and_lines() {
 
 #[test]
 fn uses_are_sole_binders_of_sure_reads() {
-    let steps =
-        steps("import a, b, c.d, c.e\nx = a.f() or b.g()\nif x: b.h()\nc.i()\ndef f(): a.j()");
+    let steps = steps("import a, b, c.d, c.e\nx = a.f() or b.g()\nif x: b.h()\nc.i()\ndef f(): a.j()");
     let uses: Vec<_> = steps[4..].iter().map(|step| step.uses.clone()).collect();
     assert_eq!(uses, [vec![0], vec![4], vec![], vec![]]);
 }
@@ -203,27 +189,16 @@ else:
         import g
         import h
     except ImportError: pass";
-    let expected = [
-        "1-1[] 2-2[] 3-3[0] 5-5[1, 2]",
-        "7-10[]",
-        "12-15[]",
-        "8-8[] 9-9[0] 10-10[1]",
-        "13-13[] 14-14[0]",
-    ];
+    let expected =
+        ["1-1[] 2-2[] 3-3[0] 5-5[1, 2]", "7-10[]", "12-15[]", "8-8[] 9-9[0] 10-10[1]", "13-13[] 14-14[0]"];
     let show = |block: &Block| {
-        let each = block
-            .statements
-            .iter()
-            .map(|s| format!("{}-{}{:?}", s.first, s.last, s.after));
+        let each = block.statements.iter().map(|s| format!("{}-{}{:?}", s.first, s.last, s.after));
         each.collect::<Vec<_>>().join(" ")
     };
     for python in pythons() {
         let steps = outline(&python, script.as_bytes(), "app.py").unwrap().steps;
         assert!(steps[0].blocks.is_empty());
-        assert_eq!(
-            steps[1].blocks.iter().map(show).collect::<Vec<_>>(),
-            expected
-        );
+        assert_eq!(steps[1].blocks.iter().map(show).collect::<Vec<_>>(), expected);
     }
 }
 
@@ -247,37 +222,19 @@ fn bad_scripts_are_syntax_errors() {
         }
     }
     let error = outline(&PYTHON, b"pass\nreturn 1", "app.py").unwrap_err();
-    assert_eq!(
-        error.to_string(),
-        "app.py:2: 'return' outside function\n    return 1"
-    );
+    assert_eq!(error.to_string(), "app.py:2: 'return' outside function\n    return 1");
 }
 
 #[test]
 fn limits_and_bad_interpreters_are_errors() {
     let error = |python: &Path, source: &[u8]| outline(python, source, "app.py").unwrap_err();
     let (large, long) = (vec![b'\n'; MAX_BYTES + 1], b"x\n".repeat(MAX_STEPS + 1));
-    assert!(matches!(
-        error(&PYTHON, &large),
-        OutlineError::TooLarge { .. }
-    ));
-    assert!(matches!(
-        error(&PYTHON, &long),
-        OutlineError::TooManySteps { .. }
-    ));
-    assert!(matches!(
-        error(Path::new("/no/python"), b""),
-        OutlineError::CannotRun { .. }
-    ));
-    assert!(matches!(
-        error(Path::new("true"), b""),
-        OutlineError::Failed { .. }
-    ));
+    assert!(matches!(error(&PYTHON, &large), OutlineError::TooLarge { .. }));
+    assert!(matches!(error(&PYTHON, &long), OutlineError::TooManySteps { .. }));
+    assert!(matches!(error(Path::new("/no/python"), b""), OutlineError::CannotRun { .. }));
+    assert!(matches!(error(Path::new("true"), b""), OutlineError::Failed { .. }));
     for (python, _) in pyenv().iter().filter(|(_, supported)| !supported) {
-        assert!(matches!(
-            error(python, b""),
-            OutlineError::Unsupported { .. }
-        ));
+        assert!(matches!(error(python, b""), OutlineError::Unsupported { .. }));
     }
 }
 
@@ -286,10 +243,7 @@ fn a_virtual_environment_is_kept() {
     let folder = tempfile::tempdir().unwrap();
     for (index, base) in pythons().iter().enumerate() {
         let venv = folder.path().join(index.to_string());
-        let made = Command::new(base)
-            .args(["-m", "venv", "--without-pip"])
-            .arg(&venv)
-            .status();
+        let made = Command::new(base).args(["-m", "venv", "--without-pip"]).arg(&venv).status();
         assert!(made.unwrap().success());
         let python = venv.join("bin/python");
         assert_eq!(outline(&python, b"", "app.py").unwrap().executable, python);
@@ -387,8 +341,5 @@ fn allowed_orders_behave_as_written() {
     }
     let moved = groups.iter().filter(|group| group.len() > 1).count();
     assert!(moved > 100, "only {moved} scripts were reordered");
-    feed(
-        Command::new(&*PYTHON).args(["-I", "-S", "-c", RUNNER]),
-        &groups,
-    );
+    feed(Command::new(&*PYTHON).args(["-I", "-S", "-c", RUNNER]), &groups);
 }

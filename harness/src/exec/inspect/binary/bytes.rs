@@ -27,10 +27,7 @@ impl Bytes {
         // SAFETY: sound while nobody rewrites the file, which the dynamic loader assumes too. The
         // cache compares size and modification time before each request, and drops a changed file.
         let map = unsafe { Mmap::map(&file) }.ok()?;
-        Some(Self {
-            range: 0..map.len(),
-            backing: Rc::new(Backing::Mapped(map)),
-        })
+        Some(Self { range: 0..map.len(), backing: Rc::new(Backing::Mapped(map)) })
     }
 
     /// A handle to `part`, which must have been borrowed from `self`.
@@ -46,10 +43,7 @@ impl Bytes {
 
 impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Self {
-        Self {
-            range: 0..bytes.len(),
-            backing: Rc::new(Backing::Owned(bytes)),
-        }
+        Self { range: 0..bytes.len(), backing: Rc::new(Backing::Owned(bytes)) }
     }
 }
 

@@ -5,8 +5,7 @@ use std::ops::Range;
 use framehop::x86_64::UnwinderX86_64;
 use framehop::{ExplicitModuleSectionInfo, Module, Unwinder};
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    UnwindContext, UnwindSection, X86_64,
+    BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian, UnwindSection,
 };
 use object::{Object, ObjectSection};
 
@@ -50,12 +49,7 @@ impl CallFrames {
         };
         let mut unwinder = UnwinderX86_64::new();
         unwinder.add_module(Module::new(String::new(), onward(0), 0, sections));
-        Some(Self {
-            unwinder,
-            entries,
-            index,
-            bases: bases.set_eh_frame(entries_address),
-        })
+        Some(Self { unwinder, entries, index, bases: bases.set_eh_frame(entries_address) })
     }
 
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
@@ -63,34 +57,12 @@ impl CallFrames {
         Some(entry.initial_address()..entry.end_address())
     }
 
-    /// Whether the frame is found through `rbp` at `address`.
-    pub fn uses_rbp(&self, address: u64) -> bool {
-        let mut context = UnwindContext::new();
-        self.entry_at(address).is_some_and(|entry| {
-            let row =
-                entry.unwind_info_for_address(&self.section(), &self.bases, &mut context, address);
-            row.is_ok_and(|row| {
-                matches!(
-                    row.cfa(),
-                    CfaRule::RegisterAndOffset {
-                        register: X86_64::RBP,
-                        ..
-                    }
-                )
-            })
-        })
-    }
-
     fn entry_at(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {
         let (section, bases) = (self.section(), &self.bases);
         let Some(index) = &self.index else {
-            return section
-                .fde_for_address(bases, address, EhFrame::cie_from_offset)
-                .ok();
+            return section.fde_for_address(bases, address, EhFrame::cie_from_offset).ok();
         };
-        let header = EhFrameHdr::new(index, LittleEndian)
-            .parse(bases, ADDRESS_SIZE)
-            .ok()?;
+        let header = EhFrameHdr::new(index, LittleEndian).parse(bases, ADDRESS_SIZE).ok()?;
         // gimli's own conversion of this pointer to an offset overflows on a corrupt index.
         let pointer = header.table()?.lookup(address, bases).ok()?.direct().ok()?;
         let offset = pointer.checked_sub(header.eh_frame_ptr().direct().ok()?)? as usize;

@@ -26,10 +26,7 @@ pub fn function_name(symbol: &str) -> String {
 
 fn cpp(symbol: &str) -> Option<String> {
     // Without the prefix, a C function named `f` would parse as the type `float`.
-    let parsed = symbol
-        .starts_with("_Z")
-        .then(|| Symbol::new(symbol))?
-        .ok()?;
+    let parsed = symbol.starts_with("_Z").then(|| Symbol::new(symbol))?.ok()?;
     let options = DemangleOptions::new().no_params().no_return_type();
     parsed.demangle_with_options(&options).ok()
 }

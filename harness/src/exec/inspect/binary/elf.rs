@@ -3,9 +3,7 @@
 //! Segments are parsed apart from sections. They are all that unwinding needs, and they survive
 //! the loss of the section table at the file's end.
 
-use object::elf::{
-    FileHeader64, PF_W, PF_X, PT_GNU_EH_FRAME, PT_GNU_RELRO, PT_LOAD, ProgramHeader64,
-};
+use object::elf::{FileHeader64, PF_X, PT_GNU_EH_FRAME, PT_LOAD, ProgramHeader64};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object};
 
@@ -50,13 +48,6 @@ impl Elf {
         let rest = self.bytes.get(start as usize..)?;
         let contents = rest.get(..size as usize).unwrap_or(rest);
         contents.get((address - segment.p_vaddr(LE)) as usize..)
-    }
-
-    /// Whether `address` can be written once relocation is over.
-    pub fn is_writable(&self, address: u64) -> bool {
-        let holding = || self.segments.iter().filter(|s| holds(s, address));
-        holding().any(|s| s.p_type(LE) == PT_LOAD && s.p_flags(LE).contains(PF_W))
-            && !holding().any(|s| s.p_type(LE) == PT_GNU_RELRO)
     }
 
     /// The address of `.eh_frame_hdr`.

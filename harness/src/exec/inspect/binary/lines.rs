@@ -38,12 +38,7 @@ impl Lines {
         if costs.fold(0, u64::saturating_add) > MAX_BYTES {
             return None;
         }
-        let contents = |id| match NEEDED
-            .contains(&id)
-            .then(|| section(id))??
-            .decompress()
-            .ok()?
-        {
+        let contents = |id| match NEEDED.contains(&id).then(|| section(id))??.decompress().ok()? {
             Cow::Borrowed(part) => elf.bytes.share(part),
             Cow::Owned(inflated) => Some(inflated.into()),
         };

@@ -7,7 +7,6 @@ mod call_frames;
 mod demangle;
 mod elf;
 mod lines;
-mod linkage;
 mod symbols;
 
 use std::cell::{OnceCell, RefCell};
@@ -19,7 +18,6 @@ pub use bytes::Bytes;
 use call_frames::CallFrames;
 use elf::Elf;
 use lines::Lines;
-use linkage::Linkage;
 use symbols::Symbols;
 
 pub struct Binary {
@@ -28,7 +26,6 @@ pub struct Binary {
     call_frames: OnceCell<Option<CallFrames>>,
     symbols: OnceCell<Symbols>,
     lines: OnceCell<Option<Lines>>,
-    linkage: OnceCell<Linkage>,
     sources: RefCell<HashMap<u64, Source>>,
     exports: RefCell<HashMap<&'static str, Option<u64>>>,
 }
@@ -50,7 +47,6 @@ impl Binary {
             call_frames: OnceCell::new(),
             symbols: OnceCell::new(),
             lines: OnceCell::new(),
-            linkage: OnceCell::new(),
             sources: RefCell::default(),
             exports: RefCell::default(),
         })
@@ -59,9 +55,7 @@ impl Binary {
     pub fn source(&self, address: u64) -> Source {
         let look_up = || {
             let symbols = self.symbols.get_or_init(|| Symbols::read(self.files()));
-            let lines = self
-                .lines
-                .get_or_init(|| self.files().find_map(Lines::read));
+            let lines = self.lines.get_or_init(|| self.files().find_map(Lines::read));
             let (file, line) = lines.as_ref().and_then(|l| l.at(address)).unzip();
             Source {
                 function: symbols.at(address).as_deref().map(demangle::function_name),
@@ -79,29 +73,15 @@ impl Binary {
         self.call_frames()?.function_at(address)
     }
 
-    /// Whether `rbp` is already the frame pointer at `start`, as in the cold part of a function.
-    pub fn starts_with_frame(&self, start: u64) -> bool {
-        self.call_frames().is_some_and(|c| c.uses_rbp(start))
-    }
-
     /// The address of a dynamic symbol that this file defines.
     pub fn export(&self, name: &'static str) -> Option<u64> {
         let look_up = || symbols::export(&self.elf, name);
-        *self
-            .exports
-            .borrow_mut()
-            .entry(name)
-            .or_insert_with(look_up)
+        *self.exports.borrow_mut().entry(name).or_insert_with(look_up)
     }
 
     pub fn call_frames(&self) -> Option<&CallFrames> {
         let read = || CallFrames::read(&self.elf);
         self.call_frames.get_or_init(read).as_ref()
-    }
-
-    pub fn linkage(&self) -> &Linkage {
-        let read = || Linkage::read(&self.elf).unwrap_or_default();
-        self.linkage.get_or_init(read)
     }
 
     /// The file itself, then its separate debug file.

@@ -41,20 +41,12 @@ impl Symbols {
         let object = elf.object()?;
         let table = [SHT_SYMTAB, SHT_DYNSYM]
             .into_iter()
-            .filter_map(|kind| {
-                object
-                    .elf_section_table()
-                    .symbols(LE, &*elf.bytes, kind)
-                    .ok()
-            })
+            .filter_map(|kind| object.elf_section_table().symbols(LE, &*elf.bytes, kind).ok())
             .find(|table| !table.is_empty())?;
         let strings = object.section_by_index(table.string_section()).ok()?;
         let string_table = self.string_tables.len() as u8;
-        self.string_tables
-            .push(elf.bytes.share(strings.data().ok()?)?);
-        let sized = table
-            .iter()
-            .filter(|s| !s.is_undefined(LE) && s.st_size(LE) > 0);
+        self.string_tables.push(elf.bytes.share(strings.data().ok()?)?);
+        let sized = table.iter().filter(|s| !s.is_undefined(LE) && s.st_size(LE) > 0);
         // Assembly code often leaves its symbols without a type.
         let code = sized.filter(|s| [STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE].contains(&s.st_type()));
         self.functions.extend(code.map(|symbol| Function {

@@ -32,11 +32,7 @@ enum Reading {
 impl<'a> FrameReader<'a> {
     pub fn new(memory: Memory<'a>, runtime: &'a Runtime) -> Self {
         let codes = HashMap::new();
-        Self {
-            memory,
-            runtime,
-            codes,
-        }
+        Self { memory, runtime, codes }
     }
 
     /// Innermost first, as far as the frames make sense.
@@ -66,12 +62,7 @@ impl<'a> FrameReader<'a> {
         let code = is_pointer(code).then_some(code);
         let offset = match layout.position {
             Position::Index { f_lasti, unit } => i64::from(memory.int(frame + f_lasti)?) * unit,
-            Position::Pointer {
-                instr_ptr,
-                owner,
-                co_code_adaptive,
-                co_firsttraceable,
-            } => {
+            Position::Pointer { instr_ptr, owner, co_code_adaptive, co_firsttraceable } => {
                 let [owner] = memory.array(frame + owner)?;
                 if owner >= OWNED_BY_INTERPRETER {
                     return Some(Reading::Hidden);
@@ -90,9 +81,7 @@ impl<'a> FrameReader<'a> {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(Code::read(memory, self.runtime, code?)?),
         };
-        let line = layout
-            .line_format
-            .line(&code.line_table, code.first_line, offset);
+        let line = layout.line_format.line(&code.line_table, code.first_line, offset);
         Some(Reading::Shown(PythonFrame {
             file: code.file.clone(),
             line: line.unwrap_or(0),

@@ -62,10 +62,7 @@ const V3_8: Layout = Layout {
     current_frame: &[24],
     previous: 24,
     f_code: 32,
-    position: Position::Index {
-        f_lasti: 104,
-        unit: 1,
-    },
+    position: Position::Index { f_lasti: 104, unit: 1 },
     co_filename: 104,
     co_name: 112,
     co_firstlineno: 40,
@@ -75,25 +72,14 @@ const V3_8: Layout = Layout {
     unicode_header: 72,
 };
 
-const V3_10: Layout = Layout {
-    position: Position::Index {
-        f_lasti: 96,
-        unit: 2,
-    },
-    line_format: Format::Ranges,
-    ..V3_8
-};
+const V3_10: Layout =
+    Layout { position: Position::Index { f_lasti: 96, unit: 2 }, line_format: Format::Ranges, ..V3_8 };
 
 const V3_11: Layout = Layout {
     thread_id: 152,
     current_frame: &[56, 8],
     previous: 48,
-    position: Position::Pointer {
-        instr_ptr: 56,
-        owner: 69,
-        co_code_adaptive: 184,
-        co_firsttraceable: 168,
-    },
+    position: Position::Pointer { instr_ptr: 56, owner: 69, co_code_adaptive: 184, co_firsttraceable: 168 },
     co_filename: 112,
     co_name: 120,
     co_firstlineno: 72,
@@ -107,12 +93,7 @@ const V3_12: Layout = Layout {
     current_frame: &[56, 0],
     previous: 8,
     f_code: 0,
-    position: Position::Pointer {
-        instr_ptr: 56,
-        owner: 70,
-        co_code_adaptive: 192,
-        co_firsttraceable: 176,
-    },
+    position: Position::Pointer { instr_ptr: 56, owner: 70, co_code_adaptive: 192, co_firsttraceable: 176 },
     co_firstlineno: 68,
     ascii_header: 40,
     unicode_header: 56,
@@ -123,22 +104,12 @@ const V3_13: Layout = Layout {
     next_interpreter: 7264,
     thread_id: 152,
     current_frame: &[72],
-    position: Position::Pointer {
-        instr_ptr: 56,
-        owner: 70,
-        co_code_adaptive: 200,
-        co_firsttraceable: 184,
-    },
+    position: Position::Pointer { instr_ptr: 56, owner: 70, co_code_adaptive: 200, co_firsttraceable: 184 },
     ..V3_12
 };
 
 const V3_14: Layout = Layout {
     next_interpreter: 7272,
-    position: Position::Pointer {
-        instr_ptr: 56,
-        owner: 74,
-        co_code_adaptive: 208,
-        co_firsttraceable: 192,
-    },
+    position: Position::Pointer { instr_ptr: 56, owner: 74, co_code_adaptive: 208, co_firsttraceable: 192 },
     ..V3_13
 };

@@ -78,12 +78,6 @@ fn locations(table: &[u8], offset: i64) -> Option<i64> {
 /// Six bits a byte, low bits first, with the sign in the lowest.
 fn signed_varint(bytes: &[u8]) -> Option<i64> {
     let last = bytes.iter().take(6).position(|byte| byte & 0x40 == 0)?;
-    let value = bytes[..=last]
-        .iter()
-        .rfold(0, |high, &low| high << 6 | i64::from(low & 0x3f));
-    Some(if value & 1 == 0 {
-        value >> 1
-    } else {
-        -(value >> 1)
-    })
+    let value = bytes[..=last].iter().rfold(0, |high, &low| high << 6 | i64::from(low & 0x3f));
+    Some(if value & 1 == 0 { value >> 1 } else { -(value >> 1) })
 }

@@ -50,10 +50,9 @@ impl Reader {
 
         let states = heads.thread_states(&mut memory, &runtime);
         let mut reader = FrameReader::new(memory, &runtime);
-        let threads = states.into_iter().map(|state| PythonThread {
-            pthread: state.pthread,
-            frames: reader.stack(state.address),
-        });
+        let threads = states
+            .into_iter()
+            .map(|state| PythonThread { pthread: state.pthread, frames: reader.stack(state.address) });
         Some(threads.filter(|thread| !thread.frames.is_empty()).collect())
     }
 }

@@ -44,9 +44,7 @@ impl Code {
 }
 
 fn bytes(memory: &mut Memory, object: u64) -> Option<Vec<u8>> {
-    let length = memory
-        .word(object + LENGTH)
-        .filter(|&n| n <= MAX_TABLE_BYTES)?;
+    let length = memory.word(object + LENGTH).filter(|&n| n <= MAX_TABLE_BYTES)?;
     memory.bytes(object + BYTES_DATA, length as usize)
 }
 
@@ -54,9 +52,7 @@ fn bytes(memory: &mut Memory, object: u64) -> Option<Vec<u8>> {
 fn string(memory: &mut Memory, layout: &Layout, object: u64) -> Option<String> {
     const COMPACT: u8 = 0x20;
     const ASCII: u8 = 0x40;
-    let length = memory
-        .word(object + LENGTH)
-        .filter(|&n| n <= MAX_CHARACTERS)?;
+    let length = memory.word(object + LENGTH).filter(|&n| n <= MAX_CHARACTERS)?;
     let [state] = memory.array(object + STRING_STATE)?;
     let width = usize::from(state >> 2 & 7);
     if !matches!(width, 1 | 2 | 4) {
@@ -69,9 +65,7 @@ fn string(memory: &mut Memory, layout: &Layout, object: u64) -> Option<String> {
         (false, _) => memory.pointer(object + layout.unicode_header)?,
     };
     let character = |unit: &[u8]| {
-        let point = unit
-            .iter()
-            .rfold(0, |high, &low| high << 8 | u32::from(low));
+        let point = unit.iter().rfold(0, |high, &low| high << 8 | u32::from(low));
         char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER)
     };
     let units = memory.bytes(data, length as usize * width)?;

@@ -36,25 +36,14 @@ impl Runtime {
                 _ => return None,
             },
             // The symbol is new in 3.11.
-            None => candidates
-                .iter()
-                .rev()
-                .find_map(|m| minor_in(&module_name(&m.path)))?,
+            None => candidates.iter().rev().find_map(|m| minor_in(&module_name(&m.path)))?,
         };
-        Some(Self {
-            address,
-            code_type: address_of("PyCode_Type")?,
-            minor,
-            layout: Layout::of(minor)?,
-        })
+        Some(Self { address, code_type: address_of("PyCode_Type")?, minor, layout: Layout::of(minor)? })
     }
 }
 
 /// The minor version in a name such as `python3.9` or `libpython3.10.so.1.0`.
 fn minor_in(file_name: &str) -> Option<u8> {
     let (_, rest) = file_name.split_once("python3.")?;
-    rest.split(|c: char| !c.is_ascii_digit())
-        .next()?
-        .parse()
-        .ok()
+    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }

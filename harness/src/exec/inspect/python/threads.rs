@@ -53,9 +53,7 @@ impl Heads {
         };
         // On x86-64 the first word of a thread's control block is its own address.
         let states = self.states_of(interpreter, memory, runtime);
-        states
-            .iter()
-            .any(|state| memory.word(state.pthread) == Some(state.pthread))
+        states.iter().any(|state| memory.word(state.pthread) == Some(state.pthread))
     }
 
     /// Newest interpreter first, and within it newest thread first.
@@ -76,12 +74,7 @@ impl Heads {
         interpreters.into_iter().flat_map(states).collect()
     }
 
-    fn states_of(
-        self,
-        interpreter: u64,
-        memory: &mut Memory,
-        runtime: &Runtime,
-    ) -> Vec<ThreadState> {
+    fn states_of(self, interpreter: u64, memory: &mut Memory, runtime: &Runtime) -> Vec<ThreadState> {
         let mut states = Vec::new();
         let mut previous = 0;
         let mut next = memory.pointer(interpreter + self.threads);

@@ -16,7 +16,6 @@ fn a_truncated_file_gives_what_it_still_has() {
     let mut inspector = Inspector::default();
     let mut describe = |length: usize| {
         fs::write(&program.path, &bytes[..length]).unwrap();
-        inspector.shared_accesses(program.name(), start);
         inspector.describe(program.name(), start + 1)
     };
     assert_eq!(describe(bytes.len()).function.as_deref(), Some("store"));
@@ -45,7 +44,6 @@ fn a_corrupt_file_does_not_panic() {
         let mut inspector = Inspector::default();
         for offset in [0, start + 1, u64::MAX] {
             inspector.describe(program.name(), offset);
-            inspector.shared_accesses(program.name(), offset);
         }
     }
 }

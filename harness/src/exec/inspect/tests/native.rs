@@ -20,15 +20,10 @@ fn crash(how: &str) -> Vec<Frame> {
 
 #[test]
 fn frames_have_names_and_the_outermost_line() {
-    let line = CRASHES
-        .lines()
-        .position(|l| l.contains("the line of the crash"));
+    let line = CRASHES.lines().position(|l| l.contains("the line of the crash"));
     for flags in [&["-g"][..], &["-g", "-gz"], &["-gdwarf-4", "-no-pie"]] {
         let frames = stack(&Built::new(CRASHES, flags), &["store"]);
-        assert_eq!(
-            functions(&frames, "program"),
-            ["store", "outer", "main", "_start"]
-        );
+        assert_eq!(functions(&frames, "program"), ["store", "outer", "main", "_start"]);
         assert!(frames[0].file.as_ref().unwrap().ends_with("program.c"));
         assert_eq!(frames[0].line, line.map(|index| index as u32 + 1));
     }
@@ -37,10 +32,7 @@ fn frames_have_names_and_the_outermost_line() {
 #[test]
 fn a_static_program_unwinds_without_an_index() {
     let frames = stack(&Built::new(CRASHES, &["-static"]), &["store"]);
-    assert_eq!(
-        functions(&frames, "program")[..3],
-        ["store", "outer", "main"]
-    );
+    assert_eq!(functions(&frames, "program")[..3], ["store", "outer", "main"]);
 }
 
 #[test]
@@ -56,11 +48,7 @@ fn stripped_code_is_identified_but_not_named() {
 #[test]
 fn libc_functions_have_their_public_names() {
     let frames = crash("abort");
-    assert!(
-        functions(&frames, "libc.so.6")
-            .windows(2)
-            .any(|w| w == ["raise", "abort"])
-    );
+    assert!(functions(&frames, "libc.so.6").windows(2).any(|w| w == ["raise", "abort"]));
     assert_eq!(functions(&frames, "program")[..2], ["outer", "main"]);
 }
 
@@ -102,27 +90,18 @@ fn generated_code_is_crossed_by_its_frame_pointer() {
 
 #[test]
 fn a_deleted_program_is_still_read() {
-    assert_eq!(
-        functions(&crash("deleted"), "program")[..3],
-        ["store", "outer", "main"]
-    );
+    assert_eq!(functions(&crash("deleted"), "program")[..3], ["store", "outer", "main"]);
 }
 
 #[test]
 fn a_library_in_our_memfd_is_unwound() {
-    let library = Built::new(
-        "void relay(void (*f)(void)) { f(); }",
-        &["-shared", "-fPIC"],
-    );
+    let library = Built::new("void relay(void (*f)(void)) { f(); }", &["-shared", "-fPIC"]);
     let mut memfd = File::from(memfd_create(c"relay.so", MFdFlags::MFD_CLOEXEC).unwrap());
     memfd.write_all(&fs::read(&library.path).unwrap()).unwrap();
     let path = format!("/proc/{}/fd/{}", std::process::id(), memfd.as_raw_fd());
     let frames = stack(&Built::new(CRASHES, &[]), &["library", &path]);
     assert_eq!(functions(&frames, "relay.so"), ["relay"]);
-    assert_eq!(
-        functions(&frames, "program")[..3],
-        ["store", "in_library", "outer"]
-    );
+    assert_eq!(functions(&frames, "program")[..3], ["store", "in_library", "outer"]);
     let described = Inspector::default().describe(&frames[1].path, frames[1].offset);
     assert_eq!(described, frames[1]);
 }
@@ -141,29 +120,13 @@ fn every_way_to_a_frame_agrees() {
     // `store` is a leaf, so its return address is on top.
     let ip = process.word(registers.sp).unwrap();
     assert_eq!(inspector.frame_at(process, ip), frames[1]);
-    assert_eq!(
-        inspector.describe(program.name(), frames[1].offset),
-        frames[1]
-    );
-    assert_eq!(
-        inspector.address_of(process, "program", frames[1].offset),
-        Some(ip)
-    );
+    assert_eq!(inspector.describe(program.name(), frames[1].offset), frames[1]);
+    assert_eq!(inspector.address_of(process, "program", frames[1].offset), Some(ip));
 
-    let caller = Registers {
-        ip,
-        sp: registers.sp + 8,
-        ..registers
-    };
+    let caller = Registers { ip, sp: registers.sp + 8, ..registers };
     let mut copy = vec![0; 16 << 20];
     let length = process.read(caller.sp, &mut copy);
-    assert!(
-        (1..copy.len()).contains(&length),
-        "the read ends with the stack"
-    );
-    assert_eq!(
-        inspector.saved_stack(process, caller, &copy[..length]),
-        frames[1..]
-    );
+    assert!((1..copy.len()).contains(&length), "the read ends with the stack");
+    assert_eq!(inspector.saved_stack(process, caller, &copy[..length]), frames[1..]);
     assert_eq!(inspector.saved_stack(process, caller, &[]), frames[1..2]);
 }

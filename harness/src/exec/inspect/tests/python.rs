@@ -34,10 +34,7 @@ fn stacks_match_the_interpreters_own() {
     let script = folder.path().join("stacks.py");
     fs::write(&script, include_str!("stacks.py")).unwrap();
     let interpreters = interpreters();
-    assert!(
-        !interpreters.is_empty(),
-        "the tests need CPython 3.8 to 3.14"
-    );
+    assert!(!interpreters.is_empty(), "the tests need CPython 3.8 to 3.14");
     let mut inspector = Inspector::default();
     for python in interpreters {
         let mut command = Command::new(&python);

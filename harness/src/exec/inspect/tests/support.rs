@@ -27,24 +27,14 @@ impl Built {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("program.c"), source).unwrap();
         let output = Command::new("cc")
-            .args([
-                "-O1",
-                "-w",
-                "-fomit-frame-pointer",
-                "program.c",
-                "-o",
-                "program",
-            ])
+            .args(["-O1", "-w", "-fomit-frame-pointer", "program.c", "-o", "program"])
             .args(flags)
             .current_dir(&folder)
             .output()
             .unwrap();
         let errors = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{errors}");
-        Self {
-            path: folder.path().canonicalize().unwrap().join("program"),
-            _folder: folder,
-        }
+        Self { path: folder.path().canonicalize().unwrap().join("program"), _folder: folder }
     }
 
     pub fn name(&self) -> &str {
@@ -96,11 +86,7 @@ impl Crashed {
         let all = ptrace::getregs(pid).unwrap();
         Self {
             process: Process::open(pid.as_raw()).unwrap(),
-            registers: Registers {
-                ip: all.rip,
-                sp: all.rsp,
-                bp: all.rbp,
-            },
+            registers: Registers { ip: all.rip, sp: all.rsp, bp: all.rbp },
             _child: child,
         }
     }

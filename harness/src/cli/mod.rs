@@ -1,0 +1,136 @@
+//! The command line. It is not part of the library's interface.
+
+mod progress;
+mod replay;
+mod run;
+mod shrink;
+mod values;
+
+use crate::plan::Factor;
+use crate::report::{self, printable};
+use crate::session::Options;
+use crate::store::summary::Summary;
+use clap::{Args, Parser, Subcommand};
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::time::Duration;
+
+const EXAMPLES: &str = "\
+Examples:
+  stressrun --iters 5000 repro.py
+  stressrun --time 2m -- ./unit_tests --gtest_filter='Pool.*'
+  stressrun --load liba.so libb.so
+  stressrun replay stressrun-out/repro-7/cases/abort-libvocab-3f2a
+
+Exit status: 0 nothing failed, 1 something failed, 2 it could not run, 130 interrupted.";
+
+#[derive(Parser)]
+#[command(name = "stressrun", version, about, after_help = EXAMPLES)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: run::Run,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Hunt for failures, then shrink and save them (the default)
+    Run(run::Run),
+    /// Run a saved case again
+    Replay(replay::Replay),
+    /// Go on shrinking a saved run or case
+    Shrink(shrink::Shrink),
+}
+
+/// The flags of every command that runs trials.
+#[derive(Args)]
+struct Common {
+    /// Trials to run at once [default: the CPUs that are available]
+    #[arg(long, short, value_name = "N", value_parser = values::jobs)]
+    jobs: Option<usize>,
+    /// Fixes the random streams [default: a new one]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// A trial that takes longer has hung [default: learned from the first trials]
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    timeout: Option<Duration>,
+    /// Print one JSON object instead of the summary
+    #[arg(long)]
+    json: bool,
+}
+
+impl Common {
+    fn options(&self) -> Options {
+        Options {
+            jobs: self
+                .jobs
+                .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get)),
+            seed: self.seed.unwrap_or_else(|| rand::random_range(1..100_000)),
+            vary: Factor::ALL.into(),
+            env: Vec::new(),
+            timeout: self.timeout,
+            shrink_time: None,
+        }
+    }
+
+    fn print(&self, value: &impl serde::Serialize, text: impl FnOnce() -> String) -> Result<(), Error> {
+        let written = match self.json {
+            true => writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?),
+            false => write!(anstream::stdout(), "{}", text()),
+        };
+        // A reader that has seen enough does not change the verdict.
+        Ok(written.or_else(|error| {
+            if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
+        })?)
+    }
+
+    fn conclude(&self, summary: &Summary) -> Result<Exit, Error> {
+        self.print(summary, || report::text::summary(summary))?;
+        Ok(Exit::after(summary.interrupted, !summary.findings.is_empty()))
+    }
+}
+
+type Error = Box<dyn std::error::Error>;
+
+#[derive(Clone, Copy)]
+enum Exit {
+    Passed = 0,
+    Failed = 1,
+    CouldNotRun = 2,
+    Interrupted = 130,
+}
+
+impl Exit {
+    fn after(interrupted: bool, failed: bool) -> Self {
+        match (interrupted, failed) {
+            (true, _) => Self::Interrupted,
+            (_, true) => Self::Failed,
+            _ => Self::Passed,
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let result = match cli.command.unwrap_or(Command::Run(cli.run)) {
+        Command::Run(run) => run.execute(),
+        Command::Replay(replay) => replay.execute(),
+        Command::Shrink(shrink) => shrink.execute(),
+    };
+    let exit = result.unwrap_or_else(|error| {
+        _ = writeln!(std::io::stderr(), "error: {}", printable(&error.to_string()));
+        let interrupted = matches!(
+            error.downcast_ref(),
+            Some(crate::session::Error::Search(crate::search::Halt::Interrupted))
+        );
+        if interrupted { Exit::Interrupted } else { Exit::CouldNotRun }
+    });
+    ExitCode::from(exit as u8)
+}

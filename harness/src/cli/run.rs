@@ -1,0 +1,119 @@
+//! `stressrun run`.
+
+use super::progress::Progress;
+use super::{Common, Error, Exit, values};
+use crate::plan::Factor;
+use crate::search::hunt::Limits;
+use crate::session::{self, Options};
+use crate::store::{RunFolder, TargetSpec};
+use crate::target::Rules;
+use clap::Args;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const DEFAULT_ITERS: u64 = 1000;
+const DEFAULT_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub struct Run {
+    /// A Python script and its arguments, or after `--` any command
+    #[arg(
+        value_name = "SCRIPT.py | -- COMMAND",
+        trailing_var_arg = true,
+        required_unless_present = "load",
+        conflicts_with = "load"
+    )]
+    words: Vec<String>,
+    /// Open and close these shared libraries, in varied order and with varied flags
+    #[arg(long, value_name = "LIB.so", num_args = 1..)]
+    load: Vec<String>,
+    /// Trials in the hunt; shrinking is extra [default: 1000, or 60 s]
+    #[arg(long, short = 'n', value_name = "N", value_parser = values::count)]
+    iters: Option<u64>,
+    /// Wall-clock budget of the hunt, such as 90s or 5m
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    time: Option<Duration>,
+    /// Stop the hunt after this many failures
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    max_failures: Option<u64>,
+    /// The factors to vary, of order, layout, timing, alloc, hash and env; or none [default: all]
+    #[arg(long, value_name = "LIST", value_parser = values::factors)]
+    vary: Option<values::Factors>,
+    /// Values to try for a variable; an empty one unsets it
+    #[arg(long, value_name = "NAME=a,b", value_parser = values::variable)]
+    env: Vec<(String, Vec<String>)>,
+    /// The interpreter [default: the active venv, ./.venv, then python3]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// Start the target afresh for every trial, and never fork
+    #[arg(long)]
+    cold: bool,
+    /// Give the target a network with nothing but loopback
+    #[arg(long)]
+    no_network: bool,
+    /// A trial fails when a line of its output matches
+    #[arg(long, value_name = "REGEX")]
+    fail_on: Option<String>,
+    /// A failure does not count when a line of its output matches
+    #[arg(long, value_name = "REGEX")]
+    ignore: Option<String>,
+    /// Report findings as they were found
+    #[arg(long)]
+    no_shrink: bool,
+    /// The time for shrinking all findings
+    #[arg(long, value_name = "TIME", value_parser = values::time, default_value = "2m")]
+    shrink_time: Duration,
+    /// The run's folder [default: a new one under stressrun-out/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<Exit, Error> {
+        let options = Options {
+            vary: self.vary.clone().map_or(Factor::ALL.into(), |factors| factors.0),
+            env: self.env.clone(),
+            shrink_time: (!self.no_shrink).then_some(self.shrink_time),
+            ..self.common.options()
+        };
+        if !options.env.is_empty() && !options.vary.contains(&Factor::Env) {
+            return Err("--env lists values to vary, but --vary leaves out `env`".into());
+        }
+        let is_unbounded = self.iters.is_none() && self.time.is_none();
+        let limits = Limits {
+            iters: self.iters.or(is_unbounded.then_some(DEFAULT_ITERS)),
+            time: self.time.or(is_unbounded.then_some(DEFAULT_TIME)),
+            max_failures: self.max_failures,
+            cold: self.cold,
+        };
+        let target = self.spec().open()?;
+        let progress = Progress::start(limits.iters, limits.time)?;
+        let folder = RunFolder::create(self.out.as_deref(), &target.name(), options.seed)?;
+        let summary = session::run(&target, limits, &options, folder, &progress);
+        drop(progress);
+        self.common.conclude(&summary?)
+    }
+
+    fn spec(&self) -> TargetSpec {
+        let spec = TargetSpec {
+            load: self.load.clone(),
+            python: self.python.clone(),
+            rules: Rules {
+                no_network: self.no_network,
+                fail_on: self.fail_on.clone(),
+                ignore: self.ignore.clone(),
+            },
+            ..TargetSpec::default()
+        };
+        // clap does not say whether it saw the `--`.
+        let is_command = std::env::args_os().rev().nth(self.words.len()).is_some_and(|word| word == "--");
+        match self.words.split_first() {
+            Some((script, args)) if !is_command => {
+                TargetSpec { script: Some(script.clone()), args: args.into(), ..spec }
+            }
+            _ => TargetSpec { command: self.words.clone(), ..spec },
+        }
+    }
+}

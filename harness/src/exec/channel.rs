@@ -1,0 +1,71 @@
+//! Lines of JSON between the host and a supervisor.
+
+use super::{Request, Stop};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+/// From the host, after the target. The supervisor answers each `Run`, and ignores a late `Stop`.
+#[derive(Serialize, Deserialize)]
+pub enum Order<R = Request> {
+    Run(R),
+    Stop(Stop),
+}
+
+/// From the supervisor. An error is a message for the user.
+pub type Reply<T> = Result<T, String>;
+
+pub struct Channel {
+    stream: BufReader<UnixStream>,
+    line: Vec<u8>,
+}
+
+impl Channel {
+    pub fn new(stream: UnixStream) -> Self {
+        Self { stream: BufReader::new(stream), line: Vec::new() }
+    }
+
+    pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        use nix::sys::socket::{MsgFlags, send};
+        self.line.clear();
+        serde_json::to_writer(&mut self.line, message)?;
+        self.line.push(b'\n');
+        let mut rest = &self.line[..];
+        while !rest.is_empty() {
+            // The host may not be ignoring SIGPIPE.
+            match send(self.stream.get_ref().as_raw_fd(), rest, MsgFlags::MSG_NOSIGNAL) {
+                Ok(sent) => rest = &rest[sent..],
+                Err(nix::Error::EINTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing once the other side is gone.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        self.line.clear();
+        match self.stream.read_until(b'\n', &mut self.line) {
+            Ok(_) if self.line.ends_with(b"\n") => Ok(Some(serde_json::from_slice(&self.line)?)),
+            Err(error) if error.kind() != io::ErrorKind::ConnectionReset => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether a message has been read ahead, which polling would not show.
+    pub fn has_buffered(&self) -> bool {
+        !self.stream.buffer().is_empty()
+    }
+
+    pub fn close(&self) {
+        _ = self.stream.get_ref().shutdown(std::net::Shutdown::Both);
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.get_ref().as_fd()
+    }
+}

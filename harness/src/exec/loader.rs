@@ -1,0 +1,52 @@
+//! The process that stands in for a program when the target is a list of libraries.
+
+use serde::{Deserialize, Serialize};
+use std::ffi::{CStr, CString};
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+
+/// Names the file that holds the [`Orders`]. A fork finds new ones there.
+pub const ORDERS_VARIABLE: &str = "STRESSRUN_ORDERS";
+
+#[derive(Serialize, Deserialize)]
+pub struct Orders {
+    /// Paths and `RTLD_` flags.
+    pub libraries: Vec<(String, i32)>,
+    pub board: String,
+}
+
+pub fn main() -> i32 {
+    match open_and_close() {
+        Ok(()) => 0,
+        Err(message) => {
+            eprintln!("dlopen: {message}");
+            1
+        }
+    }
+}
+
+fn open_and_close() -> Result<(), Box<dyn std::error::Error>> {
+    let orders: Orders = serde_json::from_slice(&fs::read(std::env::var(ORDERS_VARIABLE)?)?)?;
+    let begin = |step: usize| {
+        let mut board = OpenOptions::new().write(true).open(&orders.board)?;
+        board.write_all(&(step as u32 + 1).to_le_bytes())
+    };
+    let mut handles = Vec::new();
+    for (path, flags) in &orders.libraries {
+        begin(handles.len())?;
+        let path = CString::new(path.as_str())?;
+        // SAFETY: the path is a C string. Whatever the library does is what is being tested.
+        let handle = unsafe { libc::dlopen(path.as_ptr(), *flags) };
+        if handle.is_null() {
+            // SAFETY: after a failure, `dlerror` gives a C string.
+            return Err(unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy().into());
+        }
+        handles.push(handle);
+    }
+    begin(handles.len())?;
+    for handle in handles.into_iter().rev() {
+        // SAFETY: each handle is open, and is closed once.
+        unsafe { libc::dlclose(handle) };
+    }
+    Ok(())
+}

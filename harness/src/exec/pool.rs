@@ -1,0 +1,121 @@
+//! The host's side of the supervisors.
+
+use super::channel::{Channel, Order, Reply};
+use super::role::{self, Role};
+use super::{Abilities, End, ExecError, Executor, Outcome, Request, Stop, Void};
+use crate::target::Target;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub struct Pool {
+    target: Target,
+    abilities: Abilities,
+    supervisors: Vec<Supervisor>,
+    /// Where the next search for an outcome begins, so that no job is starved.
+    turn: usize,
+}
+
+struct Supervisor {
+    process: Child,
+    channel: Channel,
+    busy: bool,
+}
+
+impl Supervisor {
+    fn start(target: &Target, job: usize) -> Result<(Self, Abilities), ExecError> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let process = Command::new(role::OWN_EXECUTABLE)
+            .env(role::VARIABLE, Role::Supervisor.name())
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .spawn()?;
+        let mut supervisor = Self { process, channel: Channel::new(ours), busy: false };
+        supervisor.channel.send(&(target, job))?;
+        let greeting: Option<Reply<Abilities>> = supervisor.channel.receive()?;
+        let abilities = greeting.ok_or_else(|| io::Error::other("it ended as it started"))?;
+        Ok((supervisor, abilities.map_err(ExecError::Refused)?))
+    }
+}
+
+impl Drop for Supervisor {
+    /// It ends its descendants and then itself.
+    fn drop(&mut self) {
+        self.channel.close();
+        _ = self.process.wait();
+    }
+}
+
+impl Pool {
+    pub fn new(target: &Target, jobs: usize) -> Result<Self, ExecError> {
+        let started = (0..jobs.max(1)).map(|job| Supervisor::start(target, job));
+        let (supervisors, mut abilities): (Vec<_>, Vec<_>) = started.collect::<Result<_, _>>()?;
+        Ok(Self { target: target.clone(), abilities: abilities.swap_remove(0), supervisors, turn: 0 })
+    }
+
+    fn restart(&mut self, job: usize) -> Result<(), ExecError> {
+        self.supervisors[job] = Supervisor::start(&self.target, job)?.0;
+        Ok(())
+    }
+
+    fn next_ready(&self, patience: Duration) -> io::Result<Option<usize>> {
+        let count = self.supervisors.len();
+        let jobs = (0..count).map(|job| (job + self.turn) % count);
+        let busy: Vec<_> = jobs.filter(|&job| self.supervisors[job].busy).collect();
+        let watch = |&job: &usize| PollFd::new(self.supervisors[job].channel.as_fd(), PollFlags::POLLIN);
+        let mut fds: Vec<_> = busy.iter().map(watch).collect();
+        match ppoll(&mut fds, Some(patience.into()), None) {
+            Ok(_) => Ok(fds.iter().position(|fd| fd.any() == Some(true)).map(|at| busy[at])),
+            Err(nix::Error::EINTR) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Executor for Pool {
+    fn jobs(&self) -> usize {
+        self.supervisors.len()
+    }
+
+    fn abilities(&self) -> Abilities {
+        self.abilities.clone()
+    }
+
+    fn submit(&mut self, job: usize, request: &Request) -> Result<(), ExecError> {
+        if self.supervisors[job].channel.send(&Order::Run(request)).is_err() {
+            self.restart(job)?;
+            self.supervisors[job].channel.send(&Order::Run(request))?;
+        }
+        self.supervisors[job].busy = true;
+        Ok(())
+    }
+
+    fn stop(&mut self, job: usize, how: Stop) {
+        // If it is gone, waiting will show that.
+        _ = self.supervisors[job].channel.send(&Order::<Request>::Stop(how));
+    }
+
+    fn wait(&mut self, patience: Duration) -> Result<Option<(usize, Outcome)>, ExecError> {
+        let Some(job) = self.next_ready(patience)? else { return Ok(None) };
+        self.turn = job + 1;
+        self.supervisors[job].busy = false;
+        let outcome = match self.supervisors[job].channel.receive::<Reply<Outcome>>()? {
+            Some(reply) => reply.map_err(ExecError::Refused)?,
+            None => {
+                self.restart(job)?;
+                Outcome { end: End::Void(Void::SupervisorLost), ..Outcome::default() }
+            }
+        };
+        Ok(Some((job, outcome)))
+    }
+
+    /// The same clock for every pool, so that a deadline can pass from one to the next.
+    fn now(&self) -> Duration {
+        static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+        EPOCH.elapsed()
+    }
+}

@@ -1,0 +1,100 @@
+//! Turns a request into a command line and an environment.
+
+use super::role::{self, Role};
+use super::{Request, loader};
+use crate::board::BOARD_VARIABLE;
+use crate::plan::Plan;
+use crate::plan::layout::MAX_STACK_OFFSET;
+use crate::target::{Program, Target};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+pub(super) type Environment = BTreeMap<OsString, OsString>;
+
+pub(super) struct Recipe {
+    pub program: OsString,
+    pub words: Vec<OsString>,
+    pub environment: Environment,
+}
+
+/// Where the target finds the supervisor's files.
+pub(super) struct Paths<'a> {
+    pub shim: &'a str,
+    pub board: &'a str,
+    pub boot: &'a str,
+    pub orders: &'a str,
+}
+
+/// The variables that hold lists, with what the plan appends to the user's own.
+pub fn additions(plan: &Plan) -> impl Iterator<Item = (&'static str, String)> {
+    let allocator = plan.alloc.allocator.map(|allocator| ("LD_PRELOAD", allocator.library().into()));
+    allocator.into_iter().chain(plan.alloc.glibc_tunables().map(|tunables| ("GLIBC_TUNABLES", tunables)))
+}
+
+impl Recipe {
+    pub fn new(target: &Target, request: &Request, inherited: &Environment, paths: &Paths) -> Self {
+        let mut recipe = Self { program: OsString::new(), words: Vec::new(), environment: inherited.clone() };
+        match &target.program {
+            Program::Script(script) => {
+                let file = if request.uses_agent(target) { paths.boot } else { &script.path };
+                recipe.program = script.python.clone().into();
+                recipe.words = vec![recipe.program.clone(), file.into()];
+                recipe.words.extend(script.args.iter().map(OsString::from));
+            }
+            Program::Command { executable, words } => {
+                recipe.program = executable.into();
+                recipe.words = words.iter().map(OsString::from).collect();
+            }
+            Program::Libraries(_) => {
+                recipe.program = role::OWN_EXECUTABLE.into();
+                recipe.words = vec!["stressrun-load".into()];
+                recipe.set(role::VARIABLE, Role::Loader.name());
+                recipe.set(loader::ORDERS_VARIABLE, paths.orders);
+            }
+        }
+        request.plan.variables().iter().for_each(|(name, value)| recipe.set(name, value));
+        additions(&request.plan).for_each(|(name, value)| recipe.append(name, &value));
+        if request.uses_shim() {
+            recipe.append("LD_PRELOAD", paths.shim);
+            recipe.set(&BOARD_VARIABLE.to_string_lossy(), paths.board);
+        }
+        if let Some(layout) = request.plan.layout {
+            recipe.pad_stack(layout.stack as usize);
+        }
+        recipe
+    }
+
+    fn set(&mut self, name: &str, value: &str) {
+        match value {
+            "" => self.environment.remove(&OsString::from(name)),
+            _ => self.environment.insert(name.into(), value.into()),
+        };
+    }
+
+    fn append(&mut self, name: &str, value: &str) {
+        let list = self.environment.entry(name.into()).or_default();
+        if !list.is_empty() {
+            list.push(":");
+        }
+        list.push(value);
+    }
+
+    /// The kernel copies the strings and a pointer to each onto the new stack. Padding them to a
+    /// fixed total gives the stack's low address bits whatever the user's environment holds.
+    fn pad_stack(&mut self, offset: usize) {
+        const PAD: &str = "STRESSRUN_PAD";
+        self.environment.insert(PAD.into(), OsString::new());
+        // The pointers are rounded up to 16 bytes apart from the strings.
+        if (self.words.len() + self.environment.len()) % 2 == 1 {
+            self.environment.insert("STRESSRUN_EVEN".into(), OsString::new());
+        }
+        let padding = offset.wrapping_sub(self.stack_bytes()) % MAX_STACK_OFFSET as usize;
+        self.environment.insert(PAD.into(), "x".repeat(padding).into());
+    }
+
+    fn stack_bytes(&self) -> usize {
+        let words = self.words.iter().map(|word| word.len());
+        let variables = self.environment.iter().map(|(name, value)| name.len() + 1 + value.len());
+        self.program.len() + words.chain(variables).map(|len| len + 1 + size_of::<usize>()).sum::<usize>()
+    }
+}

@@ -1,0 +1,126 @@
+//! What a supervisor is asked to run.
+
+use crate::plan::Plan;
+use crate::plan::site::Point;
+use crate::target::{Program, Target};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub plan: Plan,
+    pub mode: Mode,
+    pub probe: Probe,
+    pub instruments: Instruments,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    #[default]
+    Start,
+    /// Starts the target and pauses it after `depth` steps, in place of what the slot held.
+    Snapshot { slot: usize, depth: usize },
+    /// The plan must agree with the snapshot's on all that has already happened.
+    Fork { slot: usize, shutdown: bool },
+    /// Ends the job's snapshots.
+    Retire,
+    /// Keeps a CPU busy until it is stopped: company that shares nothing with the target.
+    Busy,
+    /// Starts the target and leaves it stopped at its first instruction, for a debugger.
+    Debug,
+}
+
+/// Something to find out beside the outcome.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Probe {
+    #[default]
+    None,
+    /// The wrapped calls that the target makes.
+    Sites,
+    /// The instructions at which threads meet, from some time after the first one is created.
+    /// Stepping through them distorts the run, so its outcome means nothing.
+    Survey {
+        after_micros: u32,
+    },
+    Files,
+    Imports,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Use {
+    Never,
+    #[default]
+    AsNeeded,
+    Always,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instruments {
+    pub shim: Use,
+    pub tracer: Use,
+    pub agent: Use,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tracing {
+    Off,
+    /// Threads and children are attached when they are noticed, which never stops them. So a run as
+    /// written keeps its timing, and a crash in a thread that was missed has no stack.
+    Lazy,
+    /// Each thread and child stops for a moment as it is created.
+    Eager,
+}
+
+impl Use {
+    fn given(self, needed: bool) -> bool {
+        self == Self::Always || self == Self::AsNeeded && needed
+    }
+}
+
+impl Request {
+    pub fn start(plan: Plan) -> Self {
+        Self { plan, ..Self::default() }
+    }
+
+    fn is_forking(&self) -> bool {
+        matches!(self.mode, Mode::Snapshot { .. } | Mode::Fork { .. })
+    }
+
+    pub fn uses_shim(&self) -> bool {
+        let Plan { layout, alloc, timing, .. } = &self.plan;
+        let needed = self.is_forking()
+            || self.probe == Probe::Sites
+            || layout.is_some_and(|layout| layout.gap != 0 || layout.heap != 0)
+            || alloc.heap.is_some()
+            || alloc.jitter.is_some()
+            // The shim notices a library that would free past another allocator.
+            || alloc.allocator.is_some()
+            || timing.delays_calls();
+        self.instruments.shim.given(needed)
+    }
+
+    pub fn uses_agent(&self, target: &Target) -> bool {
+        let plan = &self.plan;
+        let needed = self.is_forking()
+            || self.probe == Probe::Imports
+            || plan.has(crate::plan::Factor::Order)
+            || !crate::plan::is_default(&plan.cut)
+            || plan.onset.is_some()
+            || plan.alloc.jitter.is_some()
+            || plan.timing.switch_micros.is_some()
+            || plan.timing.lines.is_some()
+            || plan.timing.delays_at(Point::Line).next().is_some();
+        matches!(target.program, Program::Script(_)) && self.instruments.agent.given(needed)
+    }
+
+    pub(super) fn tracing(&self) -> Tracing {
+        let needed = self.is_forking()
+            || self.probe != Probe::None
+            || self.plan.timing.pauses()
+            || self.plan.alloc.heap.is_some();
+        match self.instruments.tracer {
+            Use::Never => Tracing::Off,
+            tracer if tracer.given(needed) => Tracing::Eager,
+            _ => Tracing::Lazy,
+        }
+    }
+}

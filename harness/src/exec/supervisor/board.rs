@@ -1,0 +1,119 @@
+//! The supervisor's side of the memory that it shares with the shim.
+
+use crate::board::{self, Board, DelaySetting, HeapSettings, Log, Settings, TimingSettings};
+use crate::exec::{Probe, Request};
+use crate::plan::heap::{Guard, Heap};
+use crate::plan::timing::Timing;
+use memmap2::MmapRaw;
+use std::fs::{self, File};
+use std::io;
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub struct SharedBoard {
+    map: MmapRaw,
+    generation: u32,
+    /// Whether the last trial logged sites, which are the bulk of the log.
+    pub logs_sites: bool,
+    max_live_guarded: u32,
+}
+
+impl SharedBoard {
+    pub fn new(file: &File) -> io::Result<Self> {
+        file.set_len(size_of::<Board>() as u64)?;
+        let mappings = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
+        let mappings: u32 = mappings.and_then(|text| text.trim().parse().ok()).unwrap_or(65_530);
+        // A guarded block takes two mappings, and most are left to the target.
+        Ok(Self {
+            map: MmapRaw::map_raw(file)?,
+            generation: 0,
+            logs_sites: false,
+            max_live_guarded: mappings / 6,
+        })
+    }
+
+    pub fn get(&self) -> &Board {
+        // SAFETY: the mapping has a board's size, and any bytes are a valid board.
+        unsafe { &*self.map.as_ptr().cast() }
+    }
+
+    pub fn has_flag(&self, flag: u32) -> bool {
+        self.get().log.flags.load(Relaxed) & flag != 0
+    }
+
+    pub fn is_past_onset(&self) -> bool {
+        self.get().step.load(Relaxed) >= self.get().settings.onset
+    }
+
+    /// Clears the log and writes the settings, for a target of `steps` steps.
+    pub fn prepare(&mut self, request: &Request, steps: usize, server: Option<&[String; 2]>) {
+        let plan = &request.plan;
+        let layout = plan.layout.unwrap_or_default();
+        let settings = Settings {
+            onset: plan.steps_before_onset(steps).map_or(0, |before| before as u32 + 1),
+            heap_offset: layout.heap,
+            map_offset: u64::from(layout.gap) * board::PAGE,
+            jitter: plan.alloc.jitter.map_or(0, u64::from),
+            heap: plan.alloc.heap.map(|heap| heap_settings(heap, self.max_live_guarded)).unwrap_or_default(),
+            timing: timing_settings(&plan.timing, request.probe == Probe::Sites),
+        };
+        let used = if self.logs_sites { size_of::<Log>() } else { offset_of!(Log, fired) };
+        self.logs_sites = settings.timing.enabled != 0;
+        self.generation += 1;
+        let [orders, replies] = [0, 1].map(|at| c_string(server.map_or("", |paths| &paths[at])));
+        let board: *mut Board = self.map.as_mut_ptr().cast();
+        // SAFETY: all of this lies in the mapping, and no trial is running that could use it.
+        unsafe {
+            (&raw mut (*board).log).cast::<u8>().write_bytes(0, used);
+            (*board).settings = settings;
+            (*board).server_orders = orders;
+            (*board).server_replies = replies;
+        }
+        self.get().step.store(0, Relaxed);
+        self.get().server.store(0, Relaxed);
+        self.get().generation.store(self.generation, Relaxed);
+    }
+}
+
+fn c_string(text: &str) -> [u8; 32] {
+    std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(0))
+}
+
+fn heap_settings(heap: Heap, max_live_guarded: u32) -> HeapSettings {
+    HeapSettings {
+        enabled: 1,
+        junk: heap.junk,
+        scrub: heap.scrub,
+        guard: heap.guard.map_or(0, |guard| match guard {
+            Guard::After => board::GUARD_AFTER,
+            Guard::Before => board::GUARD_BEFORE,
+            Guard::Flush => board::GUARD_FLUSH,
+        }),
+        quarantine: heap.quarantine,
+        padding: heap.padding,
+        max_live_guarded,
+        site_mask: heap.sites.mask(),
+        site_value: heap.sites.value & heap.sites.mask(),
+        size_mask: heap.sizes.mask(),
+        size_value: heap.sizes.value & heap.sizes.mask(),
+    }
+}
+
+fn timing_settings(timing: &Timing, log_anyway: bool) -> TimingSettings {
+    let mut delays = [DelaySetting::default(); board::MAX_DELAYS];
+    let listed = timing.delays.iter().filter_map(|delay| {
+        let site = super::sites::id_of(&delay.site)?;
+        Some(DelaySetting { site, visit: delay.visit.unwrap_or(0), micros: delay.micros })
+    });
+    let delay_count = delays.iter_mut().zip(listed).map(|(slot, delay)| *slot = delay).count() as u32;
+    TimingSettings {
+        enabled: (log_anyway || timing.delays_calls()).into(),
+        budget_micros: timing.budget_micros(),
+        scatter_seed: timing.calls.map_or(0, |scatter| board::mix(scatter.seed.into())),
+        scatter_share: timing.calls.map_or(0, |scatter| scatter.share),
+        scatter_micros: timing.calls.map_or(0, |scatter| scatter.micros),
+        scatter_later: timing.calls.is_some_and(|scatter| scatter.later).into(),
+        delay_count,
+        delays,
+    }
+}

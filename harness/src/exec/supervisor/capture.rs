@@ -1,0 +1,145 @@
+//! Captures the stacks of a process that is crashing or hung, and what the shim's heap knows.
+
+use super::deadlock;
+use super::family::Task;
+use super::ptrace;
+use crate::board::{self, GuardRecord, Log, SavedStack};
+use crate::exec::inspect::{Frame, Inspector, Process, PythonFrame, Registers};
+use crate::exec::{BlockOrigin, HeapFault, Misuse, Thread};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+const MAX_THREADS: usize = 64;
+
+/// Stops the tasks and reads their stacks. They stay stopped, with their statuses still to be read.
+pub fn threads(tasks: &[Task], inspector: &mut Inspector) -> Vec<Thread> {
+    // One that is in a ptrace stop already takes this only if it is resumed.
+    let stopping = tasks.iter().filter(|task| {
+        ptrace::interrupt(task.tid) || ptrace::seize(task.tid, 0) && ptrace::interrupt(task.tid)
+    });
+    let stopping: Vec<_> = stopping.collect();
+    let deadline = Instant::now() + Duration::from_millis(100);
+    let stopped = |task: &&Task| loop {
+        match ptrace::registers(task.tid) {
+            Some(registers) => break Some((**task, registers)),
+            None if Instant::now() > deadline || has_ended(task.tid) => break None,
+            None => std::thread::sleep(Duration::from_micros(50)),
+        }
+    };
+    let stopped: Vec<_> = stopping.iter().filter_map(stopped).take(MAX_THREADS).collect();
+    let mut threads = Vec::new();
+    for group in stopped.chunk_by(|a, b| a.0.process == b.0.process) {
+        let Ok(process) = Process::open(group[0].0.tid) else { continue };
+        let python = inspector.python_stacks(&process);
+        threads.extend(group.iter().map(|(task, registers)| {
+            let python = python.iter().filter(|thread| thread.pthread == registers.fs_base);
+            Thread {
+                id: task.tid,
+                process: task.process,
+                frames: inspector.stack(&process, ptrace::unwinding_from(registers)),
+                python: python
+                    .flat_map(|thread| &thread.frames)
+                    .filter(|frame| !is_agent(frame))
+                    .cloned()
+                    .collect(),
+                waits_for: deadlock::mutex_owner(&process, registers),
+            }
+        }));
+    }
+    threads
+}
+
+fn has_ended(tid: i32) -> bool {
+    super::procfs::Status::of(tid).is_none_or(|status| status.state == b'Z')
+}
+
+fn is_agent(frame: &PythonFrame) -> bool {
+    frame.file == "<stressrun>" || frame.file.starts_with("/proc/")
+}
+
+/// Reads the records of the shim's heap in one process.
+pub struct HeapReader<'a> {
+    pub process: Process,
+    pub inspector: &'a mut Inspector,
+}
+
+impl HeapReader<'_> {
+    /// A fault on the inaccessible pages of a guarded block.
+    pub fn fault_at(&mut self, address: u64) -> Option<HeapFault> {
+        let (index, record) = self.record_near(address)?;
+        Some(HeapFault {
+            misuse: if record.freed != 0 { Misuse::UseAfterFree } else { Misuse::HeapOverflow },
+            exact: true,
+            offset: address.wrapping_sub(record.block) as i64,
+            block: BlockOrigin { size: record.size, allocated: self.saved_stack(2 * index) },
+            freed: if record.freed != 0 { self.saved_stack(2 * index + 1) } else { Vec::new() },
+        })
+    }
+
+    /// What the shim found itself, before it aborted process `pid`.
+    pub fn reported(&mut self, log: &Log, pid: i32) -> Option<HeapFault> {
+        let report = Some(&log.misuse).filter(|report| report.process.load(Relaxed) == pid)?;
+        let misuse = match report.kind.load(Relaxed) {
+            board::MISUSE_OVERFLOW => Misuse::HeapOverflow,
+            board::MISUSE_STALE_WRITE => Misuse::UseAfterFree,
+            board::MISUSE_DOUBLE_FREE => Misuse::DoubleFree,
+            _ => return None,
+        };
+        let (block, freed) = match self.fault_at(report.block.load(Relaxed)) {
+            Some(guarded) => (guarded.block, guarded.freed),
+            None => {
+                let allocated = self.caller(report.allocated_at.load(Relaxed));
+                (
+                    BlockOrigin { size: report.size.load(Relaxed), allocated },
+                    self.caller(report.freed_at.load(Relaxed)),
+                )
+            }
+        };
+        Some(HeapFault {
+            misuse,
+            exact: misuse == Misuse::DoubleFree,
+            offset: report.offset.load(Relaxed) as i64,
+            block,
+            freed,
+        })
+    }
+
+    pub fn last_watched(&mut self, log: &Log) -> Option<BlockOrigin> {
+        let allocated = self.caller(log.watched_site.load(Relaxed));
+        (!allocated.is_empty()).then(|| BlockOrigin { size: log.watched_size.load(Relaxed), allocated })
+    }
+
+    fn caller(&mut self, address: u64) -> Vec<Frame> {
+        (address != 0).then(|| self.inspector.frame_at(&self.process, address)).into_iter().collect()
+    }
+
+    fn words(&self, address: u64, len: usize) -> Vec<u64> {
+        let mut bytes = vec![0; len];
+        let len = self.process.read(address, &mut bytes);
+        bytes[..len].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect()
+    }
+
+    fn record_near(&self, address: u64) -> Option<(usize, GuardRecord)> {
+        (board::GUARD_PAGES_AT..board::GUARD_PAGES_AT + board::GUARD_PAGES_LEN)
+            .contains(&address)
+            .then_some(())?;
+        let words = self.words(board::GUARD_RECORDS_AT, board::MAX_GUARDED * size_of::<GuardRecord>());
+        let records =
+            words.as_chunks().0.iter().map(|&[block, size, freed]| GuardRecord { block, size, freed });
+        records.enumerate().find(|(_, record)| {
+            let pages = record.pages();
+            (pages.start.saturating_sub(board::PAGE)..pages.end.saturating_add(board::PAGE))
+                .contains(&address)
+        })
+    }
+
+    fn saved_stack(&mut self, index: usize) -> Vec<Frame> {
+        let words = self.words(
+            board::GUARD_STACKS_AT + (index * size_of::<SavedStack>()) as u64,
+            size_of::<SavedStack>(),
+        );
+        let [ip, sp, bp, len, ref stack @ ..] = words[..] else { return Vec::new() };
+        let bytes: Vec<_> = stack.iter().flat_map(|word| word.to_le_bytes()).take(len as usize).collect();
+        self.inspector.saved_stack(&self.process, Registers { ip, sp, bp }, &bytes)
+    }
+}

@@ -1,0 +1,118 @@
+//! Sets the supervisor apart from the host, the terminal and the network.
+
+use super::ptrace;
+use crate::exec::Abilities;
+use crate::plan::alloc::Allocator;
+use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, unshare};
+use nix::sys::personality::{self, Persona};
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{self, ForkResult, Pid};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::{fs, io};
+
+/// With every signal blocked, neither Ctrl-C nor a target that signals its parent ends it early.
+pub fn detach() -> io::Result<SignalFd> {
+    unistd::setsid()?;
+    nix::sys::prctl::set_child_subreaper(true)?;
+    _ = nix::sys::prctl::set_name(c"stressrun-job");
+    // A limit of one, unlike zero, also holds where cores are piped to a program.
+    setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
+    close_inherited()?;
+    SigSet::all().thread_block()?;
+    // SAFETY: the default is no handler. Ignored, the signal would take children's statuses away.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    Ok(SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
+}
+
+/// Then every pipe that a target waits on is its own, which deadlock detection relies on.
+fn close_inherited() -> io::Result<()> {
+    for fd in super::procfs::numbers_in("/proc/self/fd").into_iter().filter(|&fd| fd > 2) {
+        // SAFETY: this only sets a flag, and fails for the descriptor that listed the folder.
+        unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
+    fs::metadata("/proc/self/fd").map(drop).map_err(|_| io::Error::other("/proc must be mounted"))
+}
+
+pub fn leave_network() -> io::Result<()> {
+    let entered = match unshare(CloneFlags::CLONE_NEWNET) {
+        Ok(()) => raise_loopback(),
+        Err(_) => enter_user_namespace(CloneFlags::CLONE_NEWNET)
+            .and_then(|()| raise_loopback())
+            .and_then(|()| drop_capabilities()),
+    };
+    entered.map_err(|error| {
+        io::Error::other(format!(
+            "--no-network needs a network namespace, which this machine refuses: {error}"
+        ))
+    })
+}
+
+/// The user keeps their own IDs there.
+fn enter_user_namespace(with: CloneFlags) -> io::Result<()> {
+    let (user, group) = (unistd::geteuid(), unistd::getegid());
+    unshare(CloneFlags::CLONE_NEWUSER | with)?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
+}
+
+/// A target may not open the descriptors of a process that has more capabilities than itself.
+fn drop_capabilities() -> io::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (header, sets) = ([VERSION_3, 0], [0_u32; 6]);
+    // SAFETY: the arrays have the layout of the header and of two empty sets.
+    nix::errno::Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), sets.as_ptr()) })?;
+    Ok(())
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    // SAFETY: zeroes are a valid request, and the kernel only reads it.
+    let status = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK) as _;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request)
+    };
+    Ok(nix::errno::Errno::result(status).map(drop)?)
+}
+
+pub fn cpu_for(job: usize) -> io::Result<usize> {
+    let allowed = sched_getaffinity(Pid::from_raw(0))?;
+    let cpus: Vec<_> = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
+    Ok(cpus[job % cpus.len()])
+}
+
+pub fn abilities() -> Abilities {
+    const FOLDERS: [&str; 4] =
+        ["/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
+    let installed =
+        |allocator: &Allocator| FOLDERS.iter().any(|at| Path::new(at).join(allocator.library()).exists());
+    Abilities {
+        trace: can_trace(),
+        fix_layout: personality::get()
+            .and_then(|now| personality::set(now | Persona::ADDR_NO_RANDOMIZE))
+            .and_then(personality::set)
+            .is_ok(),
+        allocators: Allocator::ALL.into_iter().filter(installed).collect(),
+    }
+}
+
+fn can_trace() -> bool {
+    // SAFETY: the supervisor has one thread, and the child only waits.
+    match unsafe { unistd::fork() } {
+        Ok(ForkResult::Child) => loop {
+            unistd::pause();
+        },
+        Ok(ForkResult::Parent { child }) => {
+            let traced = ptrace::seize(child.as_raw(), 0);
+            _ = kill(child, Signal::SIGKILL);
+            _ = nix::sys::wait::waitpid(child, None);
+            traced
+        }
+        Err(_) => false,
+    }
+}

@@ -1,0 +1,174 @@
+//! The files that a target needs from its supervisor, and the orders that are written to them.
+//!
+//! All live in memory and are opened through `/proc`. So they leave nothing behind, need no
+//! temporary folder that allows execution, and cost the target no descriptor.
+
+use crate::exec::recipe::Paths;
+use crate::exec::{Mode, Probe, Request, loader};
+use crate::plan::site::{Point, Role};
+use crate::target::{Program, Script, Target};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use serde_json::{Value, json};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+const AGENT: &str = include_str!("../../../agent/agent.py");
+const WATCH: &str = include_str!("../../../agent/watch.py");
+
+/// Has one length for any process and descriptor, or it would shift the target's layout.
+pub fn path_of(fd: RawFd) -> String {
+    let tail = format!("{}/fd/{fd}", std::process::id());
+    format!("/proc/{tail:/>16}")
+}
+
+pub struct MemoryFile {
+    pub file: File,
+    pub path: String,
+}
+
+impl MemoryFile {
+    fn new(name: &str, contents: &[u8]) -> io::Result<Self> {
+        let file = File::from(memfd_create(format!("stressrun-{name}").as_str(), MFdFlags::MFD_CLOEXEC)?);
+        file.write_all_at(contents, 0)?;
+        Ok(Self { path: path_of(file.as_raw_fd()), file })
+    }
+
+    fn replace(&self, value: &Value) -> io::Result<()> {
+        let text = value.to_string();
+        self.file.set_len(text.len() as u64)?;
+        self.file.write_all_at(text.as_bytes(), 0)
+    }
+}
+
+pub struct Kit {
+    pub board: MemoryFile,
+    shim: MemoryFile,
+    boot: MemoryFile,
+    setup: MemoryFile,
+    watch: MemoryFile,
+    orders: MemoryFile,
+    notes: MemoryFile,
+}
+
+impl Kit {
+    pub fn new(target: &Target) -> io::Result<Self> {
+        let setup = MemoryFile::new("setup", b"")?;
+        // One expression, so that it binds no name in `__main__`.
+        let boot = format!(
+            "(lambda g: (exec(compile({}, '<stressrun>', 'exec'), g), g['main']('{}')))({{'__name__': 'stressrun'}})",
+            json!(AGENT),
+            setup.path
+        );
+        let kit = Self {
+            board: MemoryFile::new("board", b"")?,
+            shim: MemoryFile::new("shim", SHIM)?,
+            boot: MemoryFile::new("boot", boot.as_bytes())?,
+            watch: MemoryFile::new("watch", json!(WATCH).to_string().as_bytes())?,
+            orders: MemoryFile::new("orders", b"")?,
+            notes: MemoryFile::new("notes", b"")?,
+            setup,
+        };
+        if let Program::Script(script) = &target.program {
+            kit.setup.replace(&kit.agent_setup(target, script)?)?;
+        }
+        Ok(kit)
+    }
+
+    pub fn paths(&self) -> Paths<'_> {
+        Paths {
+            shim: &self.shim.path,
+            board: &self.board.path,
+            boot: &self.boot.path,
+            orders: &self.orders.path,
+        }
+    }
+
+    fn agent_setup(&self, target: &Target, script: &Script) -> io::Result<Value> {
+        // Python makes `__file__` absolute from 3.9 on, and resolves links only for `sys.path`.
+        let file = if script.version.starts_with("3.8.") {
+            script.path.clone().into()
+        } else {
+            target.folder.join(&script.path)
+        };
+        let real = Path::new(&script.path).canonicalize()?;
+        Ok(json!({
+            "file": file.to_string_lossy(),
+            "folder": real.parent().unwrap_or(&real).to_string_lossy(),
+            "argv0": script.path,
+            "steps": target.steps.iter().map(|step| (step.line, &step.source)).collect::<Vec<_>>(),
+            "orders": self.orders.path,
+            "board": self.board.path,
+            "notes": self.notes.path,
+            "watch": self.watch.path,
+        }))
+    }
+
+    /// Tells the agent or the loader what to run. `server` holds the paths of a snapshot's pipes.
+    pub fn write_orders(
+        &self,
+        target: &Target,
+        request: &Request,
+        server: Option<&[String; 2]>,
+    ) -> io::Result<()> {
+        match &target.program {
+            Program::Script(_) if request.uses_agent(target) => {
+                self.notes.file.set_len(0)?;
+                self.orders.replace(&agent_orders(target, request, server))
+            }
+            Program::Libraries(paths) => {
+                let order = &request.plan.order;
+                let open = |step: usize| {
+                    let scope =
+                        if order.global.contains(&step) { libc::RTLD_GLOBAL } else { libc::RTLD_LOCAL };
+                    let binding = if order.lazy.contains(&step) { libc::RTLD_LAZY } else { libc::RTLD_NOW };
+                    (target.folder.join(&paths[step]).to_string_lossy().into_owned(), scope | binding)
+                };
+                let libraries = request.plan.sequence(paths.len()).into_iter().map(open).collect();
+                self.orders.replace(&json!(loader::Orders { libraries, board: self.board.path.clone() }))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What the agent's hooks have logged.
+    pub fn notes(&self) -> io::Result<String> {
+        const MOST: u64 = 16 << 20;
+        let mut bytes = vec![0; self.notes.file.metadata()?.len().min(MOST) as usize];
+        self.notes.file.read_exact_at(&mut bytes, 0)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+fn agent_orders(target: &Target, request: &Request, server: Option<&[String; 2]>) -> Value {
+    let (plan, len) = (&request.plan, target.steps.len());
+    let delays = plan.timing.delays_at(Point::Line).map(|delay| {
+        json!([
+            delay.site.module,
+            delay.site.offset,
+            delay.site.thread == Role::Main,
+            delay.visit,
+            delay.micros
+        ])
+    });
+    let delays: Vec<_> = delays.collect();
+    let imports = request.probe == Probe::Imports;
+    let watch = (imports || plan.timing.lines.is_some() || !delays.is_empty()).then(|| {
+        json!({"scatter": plan.timing.lines, "delays": delays, "budget": plan.timing.budget_micros(), "imports": imports})
+    });
+    json!({
+        "steps": plan.sequence(len),
+        "edits": plan.edited_steps().map(|step| (step, plan.source(step, &target.steps))).collect::<Vec<_>>(),
+        "hidden": plan.cut.hidden,
+        "pause": if let Mode::Snapshot { depth, .. } = request.mode { Some(depth) } else { None },
+        "server": server,
+        "onset": plan.steps_before_onset(len).unwrap_or(0),
+        "switch": plan.timing.switch_micros,
+        "watch": watch,
+        "jitter": plan.alloc.jitter,
+        "shutdown": !matches!(request.mode, Mode::Fork { shutdown: false, .. }),
+    })
+}

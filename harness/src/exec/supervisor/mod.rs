@@ -1,0 +1,104 @@
+//! The process that runs one job's trials.
+//!
+//! It has a single thread, is the tracer and the subreaper of all that it starts, and ends them
+//! all when its channel to the host closes.
+
+mod board;
+mod capture;
+mod deadlock;
+mod family;
+mod isolate;
+mod kit;
+mod opens;
+mod output;
+mod pauses;
+mod procfs;
+mod ptrace;
+mod sites;
+mod snapshot;
+mod spawn;
+mod survey;
+mod tracer;
+mod trial;
+
+use super::channel::{Channel, Order, Reply};
+use super::inspect::Inspector;
+use super::recipe::Environment;
+use super::{Abilities, Outcome};
+use crate::target::Target;
+use nix::sys::signalfd::SignalFd;
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::FromRawFd;
+use std::os::unix::net::UnixStream;
+
+struct Supervisor {
+    target: Target,
+    environment: Environment,
+    /// Where a plan with one CPU runs. Each job has its own while there are enough.
+    cpu: usize,
+    kit: kit::Kit,
+    board: board::SharedBoard,
+    sites: sites::SiteBook,
+    patterns: output::Patterns,
+    inspector: Inspector,
+    /// Readable when a child or a tracee has changed state.
+    child_events: SignalFd,
+    snapshots: BTreeMap<usize, snapshot::Snapshot>,
+}
+
+pub fn main() -> i32 {
+    // SAFETY: the host passed the socket as standard input, and nothing else here uses it.
+    let mut channel = Channel::new(unsafe { UnixStream::from_raw_fd(0) });
+    // An error is the host's going away, which leaves nobody to tell.
+    let status = serve(&mut channel).map_or(2, |()| 0);
+    family::end_all_but(&[]);
+    status
+}
+
+fn serve(channel: &mut Channel) -> io::Result<()> {
+    let Some((target, job)) = channel.receive()? else { return Ok(()) };
+    let mut supervisor = match Supervisor::new(target, job) {
+        Ok(supervisor) => supervisor,
+        Err(error) => return channel.send(&Reply::<Abilities>::Err(error.to_string())),
+    };
+    channel.send(&Reply::Ok(isolate::abilities()))?;
+    while let Some(order) = channel.receive::<Order>()? {
+        if let Order::Run(request) = order {
+            let reply: Reply<Outcome> = supervisor.run(&request, channel).map_err(|error| error.to_string());
+            channel.send(&reply)?;
+        }
+    }
+    Ok(())
+}
+
+impl Supervisor {
+    fn new(target: Target, job: usize) -> io::Result<Self> {
+        let child_events = isolate::detach()?;
+        if target.rules.no_network {
+            isolate::leave_network()?;
+        }
+        std::env::set_current_dir(&target.folder).map_err(|error| {
+            io::Error::other(format!("cannot enter {}: {error}", target.folder.display()))
+        })?;
+        let mut environment: Environment = std::env::vars_os().collect();
+        environment.entry("PWD".into()).and_modify(|folder| *folder = target.folder.clone().into());
+        let kit = kit::Kit::new(&target)?;
+        Ok(Self {
+            cpu: isolate::cpu_for(job)?,
+            board: board::SharedBoard::new(&kit.board.file)?,
+            sites: sites::SiteBook::default(),
+            patterns: output::Patterns::new(&target.rules)?,
+            inspector: Inspector::default(),
+            snapshots: BTreeMap::new(),
+            child_events,
+            environment,
+            kit,
+            target,
+        })
+    }
+
+    fn snapshot_pids(&self) -> Vec<i32> {
+        self.snapshots.values().map(|snapshot| snapshot.pid).collect()
+    }
+}

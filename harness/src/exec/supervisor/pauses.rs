@@ -1,0 +1,179 @@
+//! Pauses threads between two instructions, where the shim has no call to wrap.
+//!
+//! A stall stops whichever thread is running at a given time. A breakpoint stops one at a given
+//! address, and is how a stall replays.
+
+use super::procfs::Status;
+use super::ptrace;
+use crate::exec::inspect::{Inspector, Process};
+use crate::plan::site::{Point, Role, SeenSite, Site};
+use crate::plan::timing::{Delay, MAX_BREAKPOINTS, Stall, Timing};
+use std::time::{Duration, Instant};
+
+/// Each hit costs two context switches.
+const MAX_HITS: u32 = 5000;
+
+struct Breakpoint {
+    delay: Delay,
+    /// Known once its module is loaded.
+    address: Option<u64>,
+    hits: u32,
+}
+
+impl Breakpoint {
+    fn is_live_for(&self, role: Role) -> bool {
+        self.delay.site.thread == role && self.hits < self.delay.visit.unwrap_or(MAX_HITS).min(MAX_HITS)
+    }
+}
+
+pub struct Pauses {
+    breakpoints: Vec<Breakpoint>,
+    stall: Option<Stall>,
+    stall_at: Option<Instant>,
+    /// The thread that was interrupted for the stall, and has not stopped yet.
+    stalling: Option<i32>,
+    held: Vec<(i32, Instant)>,
+    budget_micros: u32,
+    /// Each with the path of its module.
+    fired: Vec<(Delay, String)>,
+}
+
+pub fn role_of(tid: i32) -> Role {
+    if ptrace::is_thread_of(tid, tid) { Role::Main } else { Role::Spawned }
+}
+
+impl Pauses {
+    pub fn new(timing: &Timing) -> Self {
+        let delays = timing.delays_at(Point::Instruction).take(MAX_BREAKPOINTS).cloned();
+        Self {
+            breakpoints: delays.map(|delay| Breakpoint { delay, address: None, hits: 0 }).collect(),
+            stall: timing.stall,
+            stall_at: None,
+            stalling: None,
+            held: Vec::new(),
+            budget_micros: timing.budget_micros(),
+            fired: Vec::new(),
+        }
+    }
+
+    /// Call it for both threads when one has created another. Before that there is no race to lose.
+    pub fn arm(&mut self, tid: i32, inspector: &mut Inspector) {
+        if let Some(stall) = self.stall {
+            self.stall_at
+                .get_or_insert_with(|| Instant::now() + Duration::from_micros(stall.after_micros.into()));
+        }
+        let mut unplaced =
+            self.breakpoints.iter_mut().filter(|breakpoint| breakpoint.address.is_none()).peekable();
+        if unplaced.peek().is_some()
+            && let Ok(process) = Process::open(tid)
+        {
+            for Breakpoint { delay: Delay { site, .. }, address, .. } in unplaced {
+                *address = inspector.address_of(&process, &site.module, site.offset);
+            }
+        }
+        if !self.breakpoints.is_empty() {
+            self.set_breakpoints(tid, role_of(tid));
+        }
+    }
+
+    fn set_breakpoints(&self, tid: i32, role: Role) {
+        let live = self
+            .breakpoints
+            .iter()
+            .filter(|breakpoint| self.budget_micros > 0 && breakpoint.is_live_for(role));
+        ptrace::set_breakpoints(tid, &live.filter_map(|breakpoint| breakpoint.address).collect::<Vec<_>>());
+    }
+
+    /// After `exec`, modules lie elsewhere.
+    pub fn forget_addresses(&mut self) {
+        self.breakpoints.iter_mut().for_each(|breakpoint| breakpoint.address = None);
+    }
+
+    pub fn has_breakpoints(&self) -> bool {
+        !self.breakpoints.is_empty()
+    }
+
+    /// Returns whether the thread is now held.
+    pub fn on_breakpoint(&mut self, tid: i32, address: u64) -> bool {
+        let role = role_of(tid);
+        let mut due = None;
+        for breakpoint in &mut self.breakpoints {
+            if breakpoint.address == Some(address) && breakpoint.is_live_for(role) {
+                breakpoint.hits += 1;
+                if self.budget_micros > 0
+                    && breakpoint.delay.visit.is_none_or(|visit| visit == breakpoint.hits)
+                {
+                    due = Some(breakpoint.delay.clone());
+                }
+            }
+        }
+        if let Some(delay) = &due {
+            self.budget_micros = self.budget_micros.saturating_sub(delay.micros);
+            self.hold(tid, delay.micros);
+            if self.fired.iter().all(|(fired, _)| fired != delay) {
+                let path = Process::open(tid).ok().and_then(|process| process.path_at(address));
+                self.fired.push((delay.clone(), path.unwrap_or_default()));
+            }
+        }
+        let is_spent =
+            |breakpoint: &Breakpoint| breakpoint.address == Some(address) && !breakpoint.is_live_for(role);
+        if self.budget_micros == 0 || self.breakpoints.iter().any(is_spent) {
+            self.set_breakpoints(tid, role);
+        }
+        due.is_some()
+    }
+
+    /// Returns whether this is the stalled thread, which is now held.
+    pub fn on_interrupted(&mut self, tid: i32, inspector: &mut Inspector) -> bool {
+        let (Some(_), Some(stall)) = (self.stalling.take_if(|stalling| *stalling == tid), self.stall) else {
+            return false;
+        };
+        self.stall = None;
+        self.hold(tid, stall.micros);
+        if let (Some(registers), Ok(process)) = (ptrace::registers(tid), Process::open(tid)) {
+            // The window may be in any of the frames, and shrinking will tell which.
+            let frames = inspector.stack(&process, ptrace::unwinding_from(&registers));
+            for frame in frames.into_iter().filter(|frame| !frame.is_runtime()).take(MAX_BREAKPOINTS) {
+                let site = Site {
+                    module: frame.module,
+                    offset: frame.offset,
+                    point: Point::Instruction,
+                    thread: role_of(tid),
+                };
+                self.fired.push((Delay { site, visit: None, micros: stall.micros }, frame.path));
+            }
+        }
+        true
+    }
+
+    fn hold(&mut self, tid: i32, micros: u32) {
+        self.held.push((tid, Instant::now() + Duration::from_micros(micros.into())));
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        let stall = self.stall_at.filter(|_| self.stall.is_some() && self.stalling.is_none());
+        self.held.iter().map(|&(_, until)| until).chain(stall).min()
+    }
+
+    /// Begins the stall if it is due, and returns the held threads whose time is up.
+    pub fn tick(&mut self, now: Instant, threads: impl Iterator<Item = i32>) -> Vec<i32> {
+        if let Some(stall) =
+            self.stall.filter(|_| self.stalling.is_none() && self.stall_at.is_some_and(|at| at <= now))
+        {
+            let is_running = |&tid: &i32| Status::of(tid).is_some_and(|status| status.state == b'R');
+            let running: Vec<_> = threads.filter(is_running).collect();
+            let chosen = running.get(usize::from(stall.choice) % running.len().max(1));
+            self.stalling = chosen.copied().filter(|&tid| ptrace::interrupt(tid));
+            self.stall = self.stalling.map(|_| stall);
+        }
+        self.held.extract_if(.., |&mut (_, until)| until <= now).map(|(tid, _)| tid).collect()
+    }
+
+    pub fn fired(&self, inspector: &mut Inspector) -> Vec<(Delay, SeenSite)> {
+        let placed = self.fired.iter().map(|(delay, path)| {
+            let place = inspector.describe_instruction(path, delay.site.offset).place();
+            (delay.clone(), SeenSite { visits: 1, shared: true, place: Some(place) })
+        });
+        placed.collect()
+    }
+}

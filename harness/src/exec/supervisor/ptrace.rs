@@ -1,0 +1,144 @@
+//! The system calls of tracing, with plain integers for signals: `nix` rejects real-time ones.
+//!
+//! A tracee can be killed at any moment, so failure is ordinary and is mostly ignored.
+
+use crate::exec::inspect::Registers;
+use libc::{c_uint, user_regs_struct};
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Exited(i32),
+    Killed(i32),
+    /// A signal is about to be delivered.
+    Signal(i32),
+    /// It has created a thread or a process.
+    Created,
+    Exec,
+    /// It is new, or was interrupted, or has been continued.
+    Stopped,
+    /// By `SIGSTOP` or its like.
+    Suspended,
+    Syscall,
+}
+
+impl Status {
+    pub fn decode(status: i32) -> Self {
+        if libc::WIFEXITED(status) {
+            return Self::Exited(libc::WEXITSTATUS(status));
+        } else if libc::WIFSIGNALED(status) {
+            return Self::Killed(libc::WTERMSIG(status));
+        }
+        match (status >> 16, libc::WSTOPSIG(status)) {
+            (0, signal) if signal == libc::SIGTRAP | 0x80 => Self::Syscall,
+            (0, signal) => Self::Signal(signal),
+            (libc::PTRACE_EVENT_EXEC, _) => Self::Exec,
+            (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Self::Stopped,
+            (libc::PTRACE_EVENT_STOP, _) => Self::Suspended,
+            _ => Self::Created,
+        }
+    }
+}
+
+/// The next change of any child or tracee, if one is waiting.
+pub fn poll_status() -> Option<(i32, Status)> {
+    let mut status = 0;
+    // SAFETY: the kernel writes one integer.
+    let tid = unsafe { libc::waitpid(-1, &mut status, libc::__WALL | libc::WNOHANG) };
+    (tid > 0).then(|| (tid, Status::decode(status)))
+}
+
+fn request(request: c_uint, tid: i32, address: usize, data: usize) -> bool {
+    // SAFETY: no request made through here takes a pointer into this process.
+    unsafe { libc::ptrace(request, tid, address, data) == 0 }
+}
+
+pub fn seize(tid: i32, options: i32) -> bool {
+    request(
+        libc::PTRACE_SEIZE,
+        tid,
+        0,
+        (options | libc::PTRACE_O_EXITKILL | libc::PTRACE_O_TRACESYSGOOD) as usize,
+    )
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Resume {
+    Run,
+    Step,
+    ToSyscall,
+    /// Stay suspended until `SIGCONT`.
+    Listen,
+    Detach,
+}
+
+pub fn resume(tid: i32, how: Resume, signal: i32) {
+    let how = match how {
+        Resume::Run => libc::PTRACE_CONT,
+        Resume::Step => libc::PTRACE_SINGLESTEP,
+        Resume::ToSyscall => libc::PTRACE_SYSCALL,
+        Resume::Listen => libc::PTRACE_LISTEN,
+        Resume::Detach => libc::PTRACE_DETACH,
+    };
+    request(how, tid, 0, signal as usize);
+}
+
+pub fn interrupt(tid: i32) -> bool {
+    request(libc::PTRACE_INTERRUPT, tid, 0, 0)
+}
+
+pub fn registers(tid: i32) -> Option<user_regs_struct> {
+    ptrace::getregs(Pid::from_raw(tid)).ok()
+}
+
+pub fn unwinding_from(registers: &user_regs_struct) -> Registers {
+    Registers { ip: registers.rip, sp: registers.rsp, bp: registers.rbp }
+}
+
+pub fn set_registers(tid: i32, registers: user_regs_struct) {
+    _ = ptrace::setregs(Pid::from_raw(tid), registers);
+}
+
+pub struct SignalInfo {
+    pub code: i32,
+    /// For a fault.
+    pub address: u64,
+    /// For `SIGCHLD`.
+    pub status: i32,
+}
+
+pub fn signal_info(tid: i32) -> Option<SignalInfo> {
+    let info = ptrace::getsiginfo(Pid::from_raw(tid)).ok()?;
+    // SAFETY: the union holds only integers, and the kernel fills all of it.
+    Some(unsafe {
+        SignalInfo { code: info.si_code, address: info.si_addr() as u64, status: info.si_status() }
+    })
+}
+
+/// Replaces a stopped thread's hardware breakpoints, of which it has four. They change no code, so
+/// other threads and forks never meet them.
+pub fn set_breakpoints(tid: i32, addresses: &[u64]) {
+    const CONTROL: usize = 7;
+    let poke = |register: usize, value: u64| {
+        request(
+            libc::PTRACE_POKEUSER,
+            tid,
+            std::mem::offset_of!(libc::user, u_debugreg) + 8 * register,
+            value as usize,
+        )
+    };
+    let set = addresses.iter().take(4).enumerate().filter(|&(register, &address)| poke(register, address));
+    poke(CONTROL, set.map(|(register, _)| 1 << (2 * register)).sum());
+}
+
+/// Asks the kernel, which is much cheaper than reading `/proc`.
+pub fn is_thread_of(process: i32, tid: i32) -> bool {
+    // SAFETY: signal zero sends nothing.
+    unsafe { libc::syscall(libc::SYS_tgkill, process, tid, 0) == 0 }
+}
+
+pub fn kill(pid: i32, signal: i32) {
+    // SAFETY: it takes two integers.
+    unsafe { libc::kill(pid, signal) };
+}

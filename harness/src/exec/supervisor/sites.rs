@@ -1,0 +1,98 @@
+//! Reads sites and pauses out of the shim's log and the agent's notes.
+
+use crate::board::{self, Log, SiteRecord};
+use crate::exec::Import;
+use crate::exec::inspect::Inspector;
+use crate::plan::site::{Call, Point, Role, SeenSite, Site};
+use crate::plan::timing::Delay;
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How the shim knows a site. It knows only calls.
+pub fn id_of(site: &Site) -> Option<u64> {
+    let point = match site.point {
+        Point::Before(call) => call.code(),
+        Point::After(call) => call.code() | board::POINT_AFTER,
+        Point::Instruction | Point::Line => return None,
+    };
+    let role = if site.thread == Role::Spawned { board::POINT_SPAWNED } else { 0 };
+    Some(board::site_id(board::name_hash(site.module.as_bytes()), site.offset, point | role))
+}
+
+/// The site and its module's path, unless the target has scribbled on the record.
+fn read(log: &Log, record: &SiteRecord) -> Option<(Site, String)> {
+    let path = &log.modules.get(record.module.load(Relaxed) as usize)?.path;
+    let path: Vec<_> = path.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0).collect();
+    let path = String::from_utf8(path).ok()?;
+    let point = record.point.load(Relaxed);
+    let call = *Call::ALL.iter().find(|call| call.code() == point & 0xff)?;
+    let site = Site {
+        module: path.rsplit('/').next()?.into(),
+        offset: record.offset.load(Relaxed),
+        point: if point & board::POINT_AFTER != 0 { Point::After(call) } else { Point::Before(call) },
+        thread: if point & board::POINT_SPAWNED != 0 { Role::Spawned } else { Role::Main },
+    };
+    (id_of(&site) == Some(record.id.load(Relaxed))).then_some((site, path))
+}
+
+/// Remembers what the host has been told.
+#[derive(Default)]
+pub struct SiteBook {
+    reported: HashMap<u64, (u32, bool)>,
+}
+
+impl SiteBook {
+    pub fn news(&mut self, log: &Log) -> Vec<(Site, SeenSite)> {
+        const MOST: usize = 100_000;
+        if self.reported.len() > MOST {
+            self.reported.clear();
+        }
+        let news = log.sites.iter().filter(|record| record.id.load(Relaxed) != 0).filter_map(|record| {
+            let known = self.reported.entry(record.id.load(Relaxed)).or_default();
+            let now = (known.0.max(record.visits.load(Relaxed)), known.1 || record.shared.load(Relaxed) != 0);
+            let seen = SeenSite { visits: now.0, shared: now.1, place: None };
+            (std::mem::replace(known, now) != now).then(|| Some((read(log, record)?.0, seen)))?
+        });
+        news.collect()
+    }
+}
+
+/// The shim's pauses, each with its place in the source.
+pub fn fired(log: &Log, inspector: &mut Inspector) -> Vec<(Delay, SeenSite)> {
+    let fired = log.fired.iter().take(log.fired_count.load(Relaxed) as usize).filter_map(|fired| {
+        let record = log.sites.get(fired.site.load(Relaxed) as usize)?;
+        let (site, path) = read(log, record)?;
+        let place = (!path.is_empty()).then(|| inspector.describe(&path, site.offset).place());
+        let seen = SeenSite { visits: record.visits.load(Relaxed), shared: false, place };
+        Some((
+            Delay { site, visit: Some(fired.visit.load(Relaxed)), micros: fired.micros.load(Relaxed) },
+            seen,
+        ))
+    });
+    fired.collect()
+}
+
+pub fn line_pauses(notes: &str) -> impl Iterator<Item = Delay> {
+    notes.lines().filter_map(|line| {
+        let ["pause", module, line, main, visit, micros] = line.split('\t').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let thread = if main == "True" { Role::Main } else { Role::Spawned };
+        let site = Site { module: module.into(), offset: line.parse().ok()?, point: Point::Line, thread };
+        Some(Delay { site, visit: visit.parse().ok(), micros: micros.parse().ok()? })
+    })
+}
+
+pub fn imports(notes: &str) -> impl Iterator<Item = Import> {
+    notes.lines().filter_map(|line| {
+        let ["import", name, importer, line, origin] = line.split('\t').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(Import {
+            name: name.into(),
+            importer: importer.into(),
+            line: line.parse().ok()?,
+            origin: origin.into(),
+        })
+    })
+}

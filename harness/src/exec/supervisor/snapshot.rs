@@ -1,0 +1,47 @@
+//! The supervisor's end of a fork server. `shim/server.rs` describes the protocol.
+
+use super::kit::path_of;
+use super::output::Pipes;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+pub struct Snapshot {
+    pub pid: i32,
+    pub server: Server,
+    pub outputs: Pipes,
+}
+
+/// The supervisor holds both ends of both pipes, since the server opens its own through `/proc`.
+pub struct Server {
+    orders: (PipeReader, PipeWriter),
+    replies: (PipeReader, PipeWriter),
+}
+
+impl Server {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { orders: io::pipe()?, replies: io::pipe()? })
+    }
+
+    pub fn paths(&self) -> [String; 2] {
+        [self.orders.0.as_raw_fd(), self.replies.1.as_raw_fd()].map(path_of)
+    }
+
+    pub fn order_fork(&self) -> io::Result<()> {
+        (&self.orders.1).write_all(&[0])
+    }
+
+    pub fn replies(&self) -> BorrowedFd<'_> {
+        self.replies.0.as_fd()
+    }
+
+    pub fn has_reply(&self) -> bool {
+        poll(&mut [PollFd::new(self.replies(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+    }
+
+    pub fn read_reply(&self) -> io::Result<i32> {
+        let mut bytes = [0; 4];
+        (&self.replies.0).read_exact(&mut bytes)?;
+        Ok(i32::from_le_bytes(bytes))
+    }
+}

@@ -1,0 +1,232 @@
+//! Finds the instructions at which threads meet, by single-stepping the program's own code.
+//!
+//! An instruction is shared when it touches a word that another thread touches too, one of them
+//! writing. Pausing there is DataCollider's idea (Erickson et al., 2010), which samples
+//! instructions blindly. Calls into the runtime and loops that repeat are run at full speed.
+
+use super::pauses::role_of;
+use super::ptrace::{self, Resume};
+use crate::exec::inspect::{Inspector, Process};
+use crate::plan::site::{Point, Role, SeenSite, Site};
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register,
+};
+use libc::user_regs_struct;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+const MAX_STEPS: u32 = 30_000;
+const MAX_STEPS_PER_THREAD: u32 = 12_000;
+/// Enough to get from the creation of a thread to its start routine.
+const MAX_RUNTIME_STEPS: u32 = 1500;
+const MAX_LAPS: u32 = 4;
+
+#[derive(Default)]
+struct Walker {
+    steps: u32,
+    /// Steps in a row outside the program's own code.
+    runtime_steps: u32,
+    laps: HashMap<u64, u32>,
+}
+
+/// An instruction of the program's own code.
+struct Known {
+    instruction: Instruction,
+    module: String,
+    offset: u64,
+}
+
+#[derive(Default)]
+struct Word {
+    threads: HashSet<i32>,
+    written: bool,
+    instructions: HashSet<(u64, Role)>,
+}
+
+pub struct Survey {
+    after: Duration,
+    begins_at: Option<Instant>,
+    begun: bool,
+    /// Only one process is surveyed: the first to have two threads.
+    process: Option<(i32, Process)>,
+    steps: u32,
+    walkers: HashMap<i32, Walker>,
+    code: HashMap<u64, Option<Known>>,
+    visits: HashMap<(u64, Role), u32>,
+    words: HashMap<u64, Word>,
+    factory: InstructionInfoFactory,
+}
+
+impl Survey {
+    pub fn new(after_micros: u32) -> Self {
+        Self {
+            after: Duration::from_micros(after_micros.into()),
+            begins_at: None,
+            begun: after_micros == 0,
+            process: None,
+            steps: 0,
+            walkers: HashMap::new(),
+            code: HashMap::new(),
+            visits: HashMap::new(),
+            words: HashMap::new(),
+            factory: InstructionInfoFactory::new(),
+        }
+    }
+
+    /// Call it for both threads when one has created another.
+    pub fn on_creation(&mut self, tid: i32) {
+        self.begins_at.get_or_insert_with(|| Instant::now() + self.after);
+        let pid = super::procfs::Status::of(tid).map(|status| status.process);
+        let is_surveyed = |pid: &i32| match &self.process {
+            Some((surveyed, _)) => surveyed == pid,
+            None => super::procfs::threads(*pid).len() > 1,
+        };
+        // Libraries may have been loaded since the last time.
+        if let Some(found) = pid.filter(is_surveyed).and_then(|pid| Some((pid, Process::open(pid).ok()?))) {
+            self.process = Some(found);
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.begins_at.filter(|_| !self.begun)
+    }
+
+    pub fn tick(&mut self, now: Instant, threads: impl Iterator<Item = i32>) {
+        if self.next_due().is_some_and(|due| due <= now) {
+            self.begun = true;
+            threads.for_each(|tid| _ = ptrace::interrupt(tid));
+        }
+    }
+
+    /// Looks at where a thread has stopped, and says how it should go on.
+    pub fn advance(&mut self, tid: i32, inspector: &mut Inspector) -> Resume {
+        self.try_advance(tid, inspector).unwrap_or_else(|| {
+            ptrace::set_breakpoints(tid, &[]);
+            Resume::Run
+        })
+    }
+
+    fn try_advance(&mut self, tid: i32, inspector: &mut Inspector) -> Option<Resume> {
+        let (_, process) =
+            self.process.as_ref().filter(|(pid, _)| self.begun && ptrace::is_thread_of(*pid, tid))?;
+        let walker = self.walkers.entry(tid).or_default();
+        (self.steps, walker.steps) = (self.steps + 1, walker.steps + 1);
+        let registers = ptrace::registers(tid)
+            .filter(|_| self.steps < MAX_STEPS && walker.steps < MAX_STEPS_PER_THREAD)?;
+        let run_until = |addresses: &[u64]| {
+            ptrace::set_breakpoints(tid, addresses);
+            Some(Resume::Run)
+        };
+        let known =
+            self.code.entry(registers.rip).or_insert_with(|| decode(process, registers.rip, inspector));
+        let Some(Known { instruction, .. }) = known else {
+            walker.runtime_steps += 1;
+            if walker.runtime_steps == 1
+                && let Some(back) = own_caller(process, &registers, inspector)
+            {
+                return run_until(&[back]);
+            }
+            return (walker.runtime_steps < MAX_RUNTIME_STEPS).then_some(Resume::Step);
+        };
+        walker.runtime_steps = 0;
+        let repeats = instruction.has_rep_prefix() || instruction.has_repne_prefix();
+        let is_branch = matches!(
+            instruction.flow_control(),
+            FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch
+        );
+        if repeats || is_branch && (1..=registers.rip).contains(&instruction.near_branch_target()) {
+            let laps = walker.laps.entry(registers.rip).or_default();
+            *laps += 1;
+            if *laps > MAX_LAPS {
+                *laps = MAX_LAPS - 1;
+                let mut exits = loop_exits(process, instruction);
+                exits.splice(0..0, own_caller(process, &registers, inspector));
+                return run_until(&exits);
+            }
+        }
+        let instruction = *instruction;
+        self.record(tid, &instruction, &registers);
+        Some(Resume::Step)
+    }
+
+    fn record(&mut self, tid: i32, instruction: &Instruction, registers: &user_regs_struct) {
+        let key = (instruction.ip(), role_of(tid));
+        *self.visits.entry(key).or_default() += 1;
+        for memory in self.factory.info(instruction).used_memory() {
+            let Some(address) = memory.virtual_address(0, |register, _, _| value(register, registers)) else {
+                continue;
+            };
+            if memory.access() != OpAccess::NoMemAccess && !instruction.is_stack_instruction() {
+                let word = self.words.entry(address / 8).or_default();
+                word.threads.insert(tid);
+                word.written |= !matches!(memory.access(), OpAccess::Read | OpAccess::CondRead);
+                word.instructions.insert(key);
+            }
+        }
+    }
+
+    /// A window opens after one access and closes before another, so each gives two sites.
+    pub fn into_sites(self) -> Vec<(Site, SeenSite)> {
+        let mut sites = BTreeMap::new();
+        let shared = self.words.values().filter(|word| word.written && word.threads.len() > 1);
+        for key @ &(address, thread) in shared.flat_map(|word| &word.instructions) {
+            let Some(Some(known)) = self.code.get(&address) else { continue };
+            let falls_through = known.instruction.flow_control() == FlowControl::Next;
+            for skip in [0, if falls_through { known.instruction.len() as u64 } else { 0 }] {
+                let site = Site {
+                    module: known.module.clone(),
+                    offset: known.offset + skip,
+                    point: Point::Instruction,
+                    thread,
+                };
+                sites.insert(site, SeenSite { visits: self.visits[key], shared: true, place: None });
+            }
+        }
+        sites.into_iter().collect()
+    }
+}
+
+/// Nothing for the runtime's code, and for generated code, which no plan could name.
+fn decode(process: &Process, address: u64, inspector: &mut Inspector) -> Option<Known> {
+    let (module, offset) = inspector.own_code_at(process, address)?;
+    let mut bytes = [0; 15];
+    let len = process.read(address, &mut bytes);
+    let instruction = Decoder::with_ip(64, &bytes[..len], address, DecoderOptions::NONE).decode();
+    Some(Known { instruction, module, offset })
+}
+
+/// The nearest return address in the program's own code.
+fn own_caller(process: &Process, registers: &user_regs_struct, inspector: &mut Inspector) -> Option<u64> {
+    let frames = inspector.stack(process, ptrace::unwinding_from(registers));
+    let caller = frames.iter().skip(1).find(|frame| !frame.is_runtime())?;
+    inspector.address_of(process, &caller.module, caller.offset)
+}
+
+/// Where the loop that `branch` closes can be left: after it, and by the jumps within it.
+fn loop_exits(process: &Process, branch: &Instruction) -> Vec<u64> {
+    const MAX_BODY: u64 = 4096;
+    let start = Some(branch.near_branch_target()).filter(|&start| start != 0).unwrap_or(branch.ip());
+    let body = start..branch.next_ip();
+    let mut bytes = vec![0; (body.end - body.start).min(MAX_BODY) as usize];
+    let len = process.read(start, &mut bytes);
+    let jumps = Decoder::with_ip(64, &bytes[..len], start, DecoderOptions::NONE)
+        .into_iter()
+        .filter(Instruction::is_jcc_short_or_near);
+    let mut exits = vec![body.end];
+    exits.extend(jumps.map(|jump| jump.near_branch_target()).filter(|target| !body.contains(target)));
+    exits.dedup();
+    exits
+}
+
+fn value(register: Register, r: &user_regs_struct) -> Option<u64> {
+    let general = [
+        r.rax, r.rcx, r.rdx, r.rbx, r.rsp, r.rbp, r.rsi, r.rdi, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,
+        r.r14, r.r15,
+    ];
+    match register {
+        Register::FS => Some(r.fs_base),
+        _ if register.is_segment_register() => Some(0),
+        _ if register.is_gpr() => Some(general[register.full_register().number()]),
+        _ => None,
+    }
+}

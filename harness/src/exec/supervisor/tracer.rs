@@ -1,0 +1,215 @@
+//! Answers each ptrace stop of a trial, so that the target notices nothing but time.
+
+use super::board::SharedBoard;
+use super::capture::{self, HeapReader};
+use super::family::Task;
+use super::opens::Opens;
+use super::pauses::Pauses;
+use super::procfs;
+use super::ptrace::{self, Resume, Status};
+use super::survey::Survey;
+use crate::exec::inspect::{Inspector, Process};
+use crate::exec::request::Tracing;
+use crate::exec::{Crash, Probe, Request};
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+/// A child that dies of another signal was most likely told to.
+const FAULTS: [i32; 7] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP, libc::SIGSYS];
+const MAX_CRASHES: usize = 8;
+
+pub const FOLLOW: i32 = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
+
+/// What the tracer borrows from the supervisor for one stop.
+pub struct Tools<'a> {
+    pub inspector: &'a mut Inspector,
+    pub board: &'a SharedBoard,
+}
+
+pub struct Tracer {
+    tracing: Tracing,
+    threads: BTreeSet<i32>,
+    /// Each with its process.
+    pub crashes: Vec<(i32, Crash)>,
+    pub concurrent: bool,
+    /// Tracing cut a write short, which the target would not have seen on its own.
+    pub disturbed: bool,
+    /// The time that went into capturing stacks.
+    pub inspecting: Duration,
+    pub pauses: Pauses,
+    pub survey: Option<Survey>,
+    pub opens: Option<Opens>,
+}
+
+impl Tracer {
+    pub fn new(request: &Request) -> Self {
+        Self {
+            tracing: request.tracing(),
+            threads: BTreeSet::new(),
+            crashes: Vec::new(),
+            concurrent: false,
+            disturbed: false,
+            inspecting: Duration::ZERO,
+            pauses: Pauses::new(&request.plan.timing),
+            survey: if let Probe::Survey { after_micros } = request.probe {
+                Some(Survey::new(after_micros))
+            } else {
+                None
+            },
+            opens: (request.probe == Probe::Files).then(Opens::default),
+        }
+    }
+
+    pub fn seize_root(&mut self, pid: i32, stop_at_exec: bool) -> bool {
+        let options = match self.tracing {
+            Tracing::Off => return false,
+            Tracing::Lazy if stop_at_exec => libc::PTRACE_O_TRACEEXEC,
+            Tracing::Lazy => 0,
+            Tracing::Eager => FOLLOW | libc::PTRACE_O_TRACEEXEC,
+        };
+        ptrace::seize(pid, options) && self.threads.insert(pid)
+    }
+
+    /// Notes the tasks that were found by looking, and attaches to them where tracing is lazy.
+    pub fn notice(&mut self, tasks: &[Task]) {
+        self.concurrent |= tasks.len() > 1;
+        for task in tasks.iter().filter(|_| self.tracing == Tracing::Lazy) {
+            if self.threads.insert(task.tid) {
+                ptrace::seize(task.tid, 0);
+            }
+        }
+    }
+
+    pub fn on_status(&mut self, tid: i32, status: Status, tools: &mut Tools) {
+        match status {
+            Status::Exited(_) | Status::Killed(_) => _ = self.threads.remove(&tid),
+            Status::Suspended => ptrace::resume(tid, Resume::Listen, 0),
+            Status::Signal(signal) => self.on_signal(tid, signal, tools),
+            Status::Created => self.on_creation(tid, tools),
+            // A fork's first thread has no company yet.
+            Status::Stopped if self.threads.insert(tid) && self.threads.len() > 1 => {
+                self.on_creation(tid, tools)
+            }
+            Status::Stopped => {
+                self.undo_interruption(tid, || true);
+                if !self.pauses.on_interrupted(tid, tools.inspector) {
+                    self.resume(tid, 0, tools);
+                }
+            }
+            Status::Exec => {
+                self.pauses.forget_addresses();
+                self.resume(tid, 0, tools);
+            }
+            Status::Syscall => {
+                self.opens.as_mut().and_then(|opens| opens.note(tid));
+                self.resume(tid, 0, tools);
+            }
+        }
+    }
+
+    fn on_creation(&mut self, tid: i32, tools: &mut Tools) {
+        self.concurrent = true;
+        if tools.board.is_past_onset() {
+            self.pauses.arm(tid, tools.inspector);
+            self.survey.iter_mut().for_each(|survey| survey.on_creation(tid));
+        }
+        self.resume(tid, 0, tools);
+    }
+
+    fn resume(&mut self, tid: i32, signal: i32, tools: &mut Tools) {
+        let how = match &mut self.survey {
+            Some(survey) => survey.advance(tid, tools.inspector),
+            None if self.opens.is_some() => Resume::ToSyscall,
+            None => Resume::Run,
+        };
+        ptrace::resume(tid, how, signal);
+    }
+
+    fn on_signal(&mut self, tid: i32, signal: i32, tools: &mut Tools) {
+        let Some(info) = ptrace::signal_info(tid) else { return };
+        if signal == libc::SIGTRAP && self.survey.is_some() && (1..libc::SI_KERNEL).contains(&info.code) {
+            return self.resume(tid, 0, tools);
+        }
+        if signal == libc::SIGTRAP && info.code == libc::TRAP_HWBKPT && self.pauses.has_breakpoints() {
+            if !self.pauses.on_breakpoint(tid, info.address) {
+                self.resume(tid, 0, tools);
+            }
+            return;
+        }
+        if signal == libc::SIGCHLD {
+            self.concurrent = true;
+            let crashed =
+                matches!(info.code, libc::CLD_KILLED | libc::CLD_DUMPED) && FAULTS.contains(&info.status);
+            // Of a child that was never attached, this is all that can be known.
+            if crashed && self.crashes.is_empty() {
+                self.crashes.push((0, Crash { signal: info.status, in_child: true, ..Crash::default() }));
+            }
+        } else if let Some(status) = procfs::Status::of(tid).filter(|status| status.dies_of(signal)) {
+            let address = (info.code > 0).then_some(info.address);
+            self.on_fatal(Task { process: status.process, tid }, signal, address, tools);
+        }
+        self.undo_interruption(tid, || procfs::Status::of(tid).is_some_and(|status| status.ignores(signal)));
+        self.resume(tid, signal, tools);
+    }
+
+    fn on_fatal(&mut self, task: Task, signal: i32, address: Option<u64>, tools: &mut Tools) {
+        let known = self.crashes.iter().any(|(process, _)| *process == task.process);
+        if known || !FAULTS.contains(&signal) || self.survey.is_some() {
+            return;
+        }
+        let began = Instant::now();
+        let others = procfs::threads(task.process).into_iter().filter(|&tid| tid != task.tid);
+        let tasks: Vec<_> = [task].into_iter().chain(others.map(|tid| Task { tid, ..task })).collect();
+        let mut crash =
+            Crash { signal, address, threads: capture::threads(&tasks, tools.inspector), ..Crash::default() };
+        if crash.threads.first().is_some_and(|first| first.id != task.tid) {
+            crash.threads.clear();
+        }
+        if tools.board.get().settings.heap.enabled != 0
+            && let Ok(process) = Process::open(task.tid)
+        {
+            let (mut heap, log) =
+                (HeapReader { process, inspector: tools.inspector }, &tools.board.get().log);
+            crash.heap = heap.reported(log, task.process).or_else(|| heap.fault_at(address?));
+            crash.last_watched = heap.last_watched(log);
+        }
+        // The last one is the likeliest to be the root's.
+        self.crashes.truncate(MAX_CRASHES - 1);
+        self.crashes.push((task.process, crash));
+        self.inspecting += began.elapsed();
+    }
+
+    /// A tracee wakes for `PTRACE_INTERRUPT`, and for signals that it ignores. Most calls restart by
+    /// themselves; those that return `EINTR` are made to, and a write that was cut short is noted.
+    fn undo_interruption(&mut self, tid: i32, is_our_doing: impl Fn() -> bool) {
+        const ERESTARTNOHAND: i64 = 514;
+        let Some(mut registers) = ptrace::registers(tid) else { return };
+        let (call, result) = (registers.orig_rax as i64, registers.rax as i64);
+        let may_be_short = match call {
+            libc::SYS_write | libc::SYS_sendto => (1..registers.rdx as i64).contains(&result),
+            libc::SYS_recvfrom => {
+                registers.r10 as i32 & libc::MSG_WAITALL != 0 && (1..registers.rdx as i64).contains(&result)
+            }
+            libc::SYS_writev | libc::SYS_sendmsg | libc::SYS_sendfile => result > 0,
+            _ => false,
+        };
+        if call >= 0 && result == -i64::from(libc::EINTR) && is_our_doing() {
+            registers.rax = -ERESTARTNOHAND as u64;
+            ptrace::set_registers(tid, registers);
+        } else if may_be_short && is_our_doing() {
+            self.disturbed = true;
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.pauses.next_due().into_iter().chain(self.survey.as_ref().and_then(Survey::next_due)).min()
+    }
+
+    pub fn tick(&mut self, now: Instant, tools: &mut Tools) {
+        self.survey.iter_mut().for_each(|survey| survey.tick(now, self.threads.iter().copied()));
+        for tid in self.pauses.tick(now, self.threads.iter().copied()) {
+            self.resume(tid, 0, tools);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Runs one request: starts or forks the target, and reports what was seen.
+
+mod watch;
+
+use super::snapshot::{Server, Snapshot};
+use super::spawn::{self, Child};
+use super::{Supervisor, family, output::Pipes, sites};
+use crate::board;
+use crate::exec::channel::{Channel, Order};
+use crate::exec::recipe::Recipe;
+use crate::exec::request::Tracing;
+use crate::exec::{Crash, End, Mode, Outcome, Probe, Request, Void};
+use crate::plan::site::SeenSite;
+use crate::target::Program;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::Ordering::Relaxed;
+use watch::{Seen, Watch};
+
+fn bare(end: End) -> Outcome {
+    Outcome { end, ..Outcome::default() }
+}
+
+impl Supervisor {
+    pub(super) fn run(&mut self, request: &Request, channel: &mut Channel) -> io::Result<Outcome> {
+        match request.mode {
+            Mode::Start | Mode::Debug => self.start(request, None, channel),
+            Mode::Snapshot { slot, .. } => {
+                self.snapshots.remove(&slot);
+                family::end_all_but(&self.snapshot_pids());
+                self.start(request, Some((slot, Server::new()?)), channel)
+            }
+            Mode::Fork { slot, .. } => self.fork(request, slot, channel),
+            Mode::Retire => {
+                self.snapshots.clear();
+                family::end_all_but(&[]);
+                Ok(bare(End::Void(Void::Cancelled)))
+            }
+            Mode::Busy => {
+                let mut host = [PollFd::new(channel.as_fd(), PollFlags::POLLIN)];
+                while !channel.has_buffered() && poll(&mut host, PollTimeout::ZERO)? == 0 {}
+                channel.receive::<Order>()?;
+                Ok(bare(End::Void(Void::Cancelled)))
+            }
+        }
+    }
+
+    fn one_cpu(&self) -> io::Result<CpuSet> {
+        let mut cpus = CpuSet::new();
+        cpus.set(self.cpu)?;
+        Ok(cpus)
+    }
+
+    fn start(
+        &mut self,
+        request: &Request,
+        server: Option<(usize, Server)>,
+        channel: &mut Channel,
+    ) -> io::Result<Outcome> {
+        let paths = server.as_ref().map(|(_, server)| server.paths());
+        self.board.prepare(request, self.target.steps.len(), paths.as_ref());
+        self.kit.write_orders(&self.target, request, paths.as_ref())?;
+        let (outputs, writers) = Pipes::new()?;
+        let debugged = request.mode == Mode::Debug;
+        let options = spawn::Options {
+            outputs: if debugged {
+                [libc::STDERR_FILENO; 2]
+            } else {
+                writers.each_ref().map(AsRawFd::as_raw_fd)
+            },
+            layout: request.plan.layout,
+            cpus: request.plan.timing.one_cpu.then(|| self.one_cpu()).transpose()?,
+            traced: request.tracing() != Tracing::Off,
+            debugged,
+        };
+        let child =
+            Child::spawn(Recipe::new(&self.target, request, &self.environment, &self.kit.paths()), options)?;
+        drop(writers);
+        if server.is_some() && !request.uses_agent(&self.target) {
+            self.board.get().server.store(child.pid, Relaxed);
+        }
+        let watch = Watch::start(self, request, &child, &outputs, server.as_ref().map(|(_, server)| server));
+        let watched = watch.run(channel);
+        let mut spared = self.snapshot_pids();
+        if let Ok(Seen { end: End::Paused { pid }, .. }) = watched {
+            spared.push(pid);
+        }
+        // Whatever went wrong, the child must be past `exec` before its memory is freed.
+        family::end_all_but(&spared);
+        let outcome = self.report(request, child.exec_error().map_or(watched, Err)?, &outputs)?;
+        if let (End::Paused { pid }, Some((slot, server))) = (outcome.end, server) {
+            self.snapshots.insert(slot, Snapshot { pid, server, outputs });
+        }
+        Ok(outcome)
+    }
+
+    fn fork(&mut self, request: &Request, slot: usize, channel: &mut Channel) -> io::Result<Outcome> {
+        let is_alive = |snapshot: &Snapshot| super::ptrace::is_thread_of(snapshot.pid, snapshot.pid);
+        let Some(snapshot) = self.snapshots.remove(&slot).filter(is_alive) else {
+            return Ok(bare(End::Void(Void::SnapshotLost)));
+        };
+        self.board.prepare(request, self.target.steps.len(), None);
+        self.kit.write_orders(&self.target, request, None)?;
+        let (parent, pinned) = (Pid::from_raw(snapshot.pid), request.plan.timing.one_cpu);
+        let cpus = pinned.then(|| sched_getaffinity(parent).ok()).flatten();
+        if cpus.is_some() {
+            _ = sched_setaffinity(parent, &self.one_cpu()?);
+        }
+        snapshot.server.order_fork()?;
+        let seen = Watch::fork(self, request, &snapshot).run(channel)?;
+        cpus.inspect(|cpus| _ = sched_setaffinity(parent, cpus));
+        let mut spared = self.snapshot_pids();
+        let survives = seen.end != End::Void(Void::SnapshotLost) && seen.root_has_ended;
+        spared.extend(survives.then_some(snapshot.pid));
+        family::end_all_but(&spared);
+        let outcome = self.report(request, seen, &snapshot.outputs);
+        if survives {
+            self.snapshots.insert(slot, snapshot);
+        }
+        outcome
+    }
+
+    fn report(&mut self, request: &Request, seen: Seen, outputs: &Pipes) -> io::Result<Outcome> {
+        let Seen { mut end, root, tracer, mut capture, threads, elapsed, .. } = seen;
+        capture.finish(outputs, &self.patterns);
+        let crashes =
+            tracer.crashes.into_iter().map(|(process, crash)| Crash { in_child: process != root, ..crash });
+        let crashes: Vec<_> = crashes.collect();
+        // Another thread may have ended the process while the tracer held the fatal signal.
+        if let (End::Exit(_), Some(crash)) = (end, crashes.iter().find(|crash| !crash.in_child)) {
+            end = End::Signal(crash.signal);
+        }
+        let failed = !matches!(end, End::Exit(0) | End::Paused { .. } | End::Void(_)) || capture.has_match();
+        let alloc = &request.plan.alloc;
+        let (shim, agent) = (request.uses_shim(), request.uses_agent(&self.target));
+        // Behind an allocator that the plan itself preloaded, the shim always stands aside.
+        let own_allocator = self.board.has_flag(board::FLAG_DEEPBIND)
+            || self.board.has_flag(board::FLAG_OWN_ALLOCATOR) && alloc.allocator.is_none();
+        if failed && own_allocator && (alloc.heap.is_some() || alloc.allocator.is_some()) {
+            end = End::Void(Void::OwnAllocator);
+        } else if failed && (tracer.disturbed || self.board.has_flag(board::FLAG_TORN)) {
+            end = End::Void(Void::Disturbed);
+        }
+
+        let log = &self.board.get().log;
+        let counts_steps = agent || matches!(self.target.program, Program::Libraries(_));
+        let mut outcome = Outcome {
+            end,
+            elapsed: elapsed.saturating_sub(tracer.inspecting),
+            begun: counts_steps.then(|| self.board.get().step.load(Relaxed) as usize),
+            watched: request.tracing() == Tracing::Eager,
+            concurrent: tracer.concurrent || self.board.has_flag(board::FLAG_CONCURRENT),
+            own_allocator,
+            sites: if shim && self.board.logs_sites { self.sites.news(log) } else { Vec::new() },
+            files: tracer.opens.map(super::opens::Opens::into_files).unwrap_or_default(),
+            crashes,
+            threads,
+            ..Outcome::default()
+        };
+        outcome.sites.extend(tracer.survey.into_iter().flat_map(super::survey::Survey::into_sites));
+        let notes = if agent && (failed || request.probe == Probe::Imports) {
+            self.kit.notes()?
+        } else {
+            String::new()
+        };
+        outcome.imports = sites::imports(&notes).collect();
+        if failed {
+            let mut fired = tracer.pauses.fired(&mut self.inspector);
+            fired.extend(sites::fired(log, &mut self.inspector));
+            fired.extend(sites::line_pauses(&notes).map(|delay| (delay, SeenSite::default())));
+            for (delay, seen) in fired {
+                outcome.sites.push((delay.site.clone(), seen));
+                outcome.fired.push(delay);
+            }
+            outcome.output = capture.into_output();
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,283 @@
+//! The event loop of one trial.
+
+use crate::exec::channel::{Channel, Order};
+use crate::exec::request::Tracing;
+use crate::exec::supervisor::family::{self, Task};
+use crate::exec::supervisor::output::{Capture, Pipes};
+use crate::exec::supervisor::ptrace::{self, Resume, Status};
+use crate::exec::supervisor::snapshot::{Server, Snapshot};
+use crate::exec::supervisor::spawn::{self, Child};
+use crate::exec::supervisor::tracer::{Tools, Tracer};
+use crate::exec::supervisor::{Supervisor, capture, deadlock};
+use crate::exec::{End, Mode, Request, Stop, Thread, Void};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+/// The bounds on the time between two looks for new threads and for a deadlock.
+const FIRST_LOOK: Duration = Duration::from_millis(5);
+const LONGEST_GAP: Duration = Duration::from_millis(200);
+/// How long a snapshot gets to collect a fork that was killed.
+const GRACE: Duration = Duration::from_secs(2);
+const MAX_STATUSES: usize = 256;
+
+pub struct Seen {
+    pub end: End,
+    pub root: i32,
+    pub root_has_ended: bool,
+    pub tracer: Tracer,
+    pub capture: Capture,
+    pub threads: Vec<Thread>,
+    pub elapsed: Duration,
+}
+
+pub struct Watch<'a> {
+    supervisor: &'a mut Supervisor,
+    request: &'a Request,
+    outputs: &'a Pipes,
+    server: Option<&'a Server>,
+    /// The snapshot that this trial is a fork of.
+    parent: Option<i32>,
+    snapshots: Vec<i32>,
+    /// Of a fork, zero until its parent has named it.
+    root: i32,
+    root_has_ended: bool,
+    awaits_exec: bool,
+    began: Instant,
+    next_look: Instant,
+    tracer: Tracer,
+    capture: Capture,
+    threads: Vec<Thread>,
+    /// The first ending counts: after a hang is recognized, the root dies of `SIGKILL`.
+    end: Option<(End, Instant)>,
+}
+
+impl<'a> Watch<'a> {
+    fn new(
+        supervisor: &'a mut Supervisor,
+        request: &'a Request,
+        outputs: &'a Pipes,
+        server: Option<&'a Server>,
+    ) -> Self {
+        let began = Instant::now();
+        Self {
+            snapshots: supervisor.snapshot_pids(),
+            supervisor,
+            request,
+            outputs,
+            server,
+            parent: None,
+            root: 0,
+            root_has_ended: false,
+            awaits_exec: false,
+            began,
+            next_look: began + FIRST_LOOK,
+            tracer: Tracer::new(request),
+            capture: Capture::default(),
+            threads: Vec::new(),
+            end: None,
+        }
+    }
+
+    pub fn start(
+        supervisor: &'a mut Supervisor,
+        request: &'a Request,
+        child: &Child,
+        outputs: &'a Pipes,
+        server: Option<&'a Server>,
+    ) -> Self {
+        let awaits_exec = child.has_raised_stack_limit() || request.mode == Mode::Debug;
+        let mut watch =
+            Self { root: child.pid, awaits_exec, ..Self::new(supervisor, request, outputs, server) };
+        if watch.tracer.seize_root(child.pid, awaits_exec) || !awaits_exec {
+            child.release();
+        } else {
+            watch.finish(End::Void(Void::Disturbed));
+        }
+        watch
+    }
+
+    pub fn fork(supervisor: &'a mut Supervisor, request: &'a Request, snapshot: &'a Snapshot) -> Self {
+        let mut watch = Self::new(supervisor, request, &snapshot.outputs, Some(&snapshot.server));
+        watch.parent = Some(snapshot.pid);
+        watch.snapshots.push(snapshot.pid);
+        watch
+    }
+
+    pub fn run(mut self, channel: &mut Channel) -> io::Result<Seen> {
+        loop {
+            if let Some((end, at)) = self.end.filter(|(_, at)| !self.awaits_status() || at.elapsed() > GRACE)
+            {
+                let Self { root, root_has_ended, tracer, capture, threads, .. } = self;
+                return Ok(Seen {
+                    end,
+                    root,
+                    root_has_ended,
+                    tracer,
+                    capture,
+                    threads,
+                    elapsed: at - self.began,
+                });
+            }
+            let [children, replies, stdout, stderr, host] = self.wait(channel)?;
+            if children {
+                self.supervisor.child_events.read_signal()?;
+                // Stepped threads stop again as fast as they are resumed, and other events need a turn.
+                let statuses = std::iter::from_fn(ptrace::poll_status).take(MAX_STATUSES);
+                if statuses.map(|(tid, status)| self.on_status(tid, status)).count() == MAX_STATUSES {
+                    nix::sys::signal::raise(nix::sys::signal::SIGCHLD)?;
+                }
+            }
+            for (stream, _) in [stdout, stderr].into_iter().enumerate().filter(|&(_, ready)| ready) {
+                self.capture.read(stream, self.outputs, &self.supervisor.patterns);
+            }
+            if let Some(server) = self.server.filter(|_| replies) {
+                self.on_reply(server.read_reply()?);
+            }
+            if host {
+                match channel.receive::<Order>()? {
+                    Some(Order::Stop(Stop::Expire)) => self.hung(End::Timeout, &self.tasks()),
+                    Some(_) => self.finish(End::Void(Void::Cancelled)),
+                    None => return Err(io::ErrorKind::BrokenPipe.into()),
+                }
+            }
+            self.tick();
+        }
+    }
+
+    /// A snapshot must report its fork's status before it can serve another.
+    fn awaits_status(&self) -> bool {
+        self.parent.is_some() && !self.root_has_ended
+    }
+
+    fn wait(&self, channel: &Channel) -> io::Result<[bool; 5]> {
+        let stream = |stream: usize| self.capture.is_open(stream).then(|| self.outputs.0[stream].as_fd());
+        let events = self.supervisor.child_events.as_fd();
+        let sources =
+            [Some(events), self.server.map(Server::replies), stream(0), stream(1), Some(channel.as_fd())];
+        let mut fds: Vec<_> =
+            sources.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+        let due = self.tracer.next_due().map_or(self.next_look, |due| due.min(self.next_look));
+        let patience = if channel.has_buffered() {
+            Duration::ZERO
+        } else {
+            due.saturating_duration_since(Instant::now())
+        };
+        match ppoll(&mut fds, Some(patience.into()), None) {
+            Ok(_) | Err(nix::Error::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let mut results = fds.iter().map(|fd| fd.any() == Some(true));
+        let mut ready = sources.map(|source| source.is_some() && results.next() == Some(true));
+        ready[4] |= channel.has_buffered();
+        Ok(ready)
+    }
+
+    fn on_status(&mut self, tid: i32, status: Status) {
+        match status {
+            Status::Exited(_) | Status::Killed(_) if Some(tid) == self.parent => {
+                self.root_has_ended = true;
+                self.end = Some((End::Void(Void::SnapshotLost), Instant::now()));
+            }
+            Status::Exited(_) | Status::Killed(_) if tid == self.root && self.parent.is_none() => {
+                self.on_root_ended(status)
+            }
+            Status::Exec if tid == self.root && std::mem::take(&mut self.awaits_exec) => {
+                spawn::restore_stack_limit(tid);
+                if self.request.mode == Mode::Debug {
+                    ptrace::kill(tid, libc::SIGSTOP);
+                    ptrace::resume(tid, Resume::Detach, 0);
+                    return self.finish(End::Paused { pid: tid });
+                }
+                self.trace(tid, status);
+            }
+            _ if self.snapshots.iter().any(|&pid| pid == tid || ptrace::is_thread_of(pid, tid)) => {
+                ptrace::resume(
+                    tid,
+                    Resume::Run,
+                    if let Status::Signal(signal) = status { signal } else { 0 },
+                );
+            }
+            _ => self.trace(tid, status),
+        }
+    }
+
+    fn trace(&mut self, tid: i32, status: Status) {
+        let Supervisor { inspector, board, .. } = self.supervisor;
+        self.tracer.on_status(tid, status, &mut Tools { inspector, board });
+    }
+
+    fn on_reply(&mut self, reply: i32) {
+        if self.parent.is_none() {
+            // Its forks would share the children, and none of them could wait for one.
+            let is_alone = self.tasks().iter().all(|task| task.process == self.root);
+            self.finish(if reply == 0 && is_alone {
+                End::Paused { pid: self.root }
+            } else {
+                End::Void(Void::Unforkable)
+            });
+        } else if self.root != 0 {
+            self.on_root_ended(Status::decode(reply));
+        } else if reply > 0 {
+            self.root = reply;
+            if self.end.is_some() {
+                family::kill_group(reply);
+            }
+        }
+    }
+
+    fn on_root_ended(&mut self, status: Status) {
+        self.root_has_ended = true;
+        self.finish(match status {
+            Status::Exited(0) if matches!(self.request.mode, Mode::Snapshot { .. }) => {
+                End::Void(Void::Unforkable)
+            }
+            Status::Exited(code) => End::Exit(code),
+            Status::Killed(signal) => End::Signal(signal),
+            _ => End::Void(Void::SnapshotLost),
+        });
+    }
+
+    fn finish(&mut self, end: End) {
+        self.end.get_or_insert((end, Instant::now()));
+        if self.root != 0 && !self.root_has_ended && !matches!(end, End::Paused { .. }) {
+            family::kill_group(self.root);
+        }
+    }
+
+    fn tasks(&self) -> Vec<Task> {
+        if self.root == 0 { Vec::new() } else { family::tasks(self.root, &self.snapshots) }
+    }
+
+    fn hung(&mut self, end: End, tasks: &[Task]) {
+        if self.end.is_none() {
+            self.end = Some((end, Instant::now()));
+            if self.request.tracing() != Tracing::Off {
+                self.threads = capture::threads(tasks, &mut self.supervisor.inspector);
+            }
+            self.finish(end);
+        }
+    }
+
+    fn tick(&mut self) {
+        let now = Instant::now();
+        let Supervisor { inspector, board, .. } = self.supervisor;
+        self.tracer.tick(now, &mut Tools { inspector, board });
+        if now < self.next_look {
+            return;
+        }
+        let tasks = self.tasks();
+        self.tracer.notice(&tasks);
+        if let Some(first) = deadlock::look(&tasks)
+            && deadlock::look(&self.tasks()) == Some(first)
+            // A server that has just become ready waits as a deadlocked process would.
+            && !self.server.is_some_and(Server::has_reply)
+        {
+            self.hung(End::Deadlock, &tasks);
+        }
+        // Looking at hundreds of threads must not take a CPU of its own.
+        let gap = ((now - self.began) / 2).clamp(FIRST_LOOK, LONGEST_GAP);
+        self.next_look = Instant::now() + gap.max(now.elapsed() * 10);
+    }
+}

@@ -1,0 +1,6 @@
+//! Results, for people.
+
+pub mod text;
+mod words;
+
+pub use words::printable;

@@ -1,0 +1,173 @@
+//! The failures that share a signature.
+
+use super::{Purpose, Trial};
+use crate::exec::Mode;
+use crate::plan::timing::Delay;
+use crate::plan::{Factor, Plan};
+use crate::triage::{Failure, Kind, Signature, telling_frames};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+
+const MAX_WITNESSES: usize = 24;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    /// The most telling failure so far.
+    pub example: Failure,
+    pub status: Status,
+    pub count: u64,
+    pub as_written: u64,
+    /// Failures with every statement where it was written.
+    pub in_written_order: u64,
+    /// Failures among the starts whose factors were drawn independently: all, and by factor.
+    pub random: u64,
+    pub random_with: BTreeMap<Factor, u64>,
+    pub witnesses: Vec<Witness>,
+    /// Whether the hunt saw it on a fresh start with nothing else alive.
+    pub seen_alone: bool,
+    /// It is settled again when `count` gets here.
+    pub settle_at: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// Too rare to settle, so far.
+    Unconfirmed,
+    /// It has shown on a fresh start with nothing else alive.
+    Confirmed,
+    Dismissed(Artefact),
+}
+
+/// What a failure came from, when that was not the target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Artefact {
+    Fork,
+    Overlap,
+    Dependency,
+    Instrument,
+    Slow,
+}
+
+impl Artefact {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Fork => "only forks show it, so forking stopped at that point",
+            Self::Overlap => "only overlapping runs show it, so the hunt went on one run at a time",
+            Self::Dependency => "only reordering shows it, so the statements depend on their order",
+            Self::Instrument => "the target objects to being instrumented, so that was turned off",
+            Self::Slow => "the trial was only slow, and ends when given longer",
+        }
+    }
+}
+
+/// A trial that failed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Witness {
+    pub plan: Plan,
+    pub fired: Vec<Delay>,
+    /// For a fork, the steps that its parent had run.
+    pub depth: Option<usize>,
+}
+
+impl Witness {
+    /// Its plan, after the same with exactly the pauses that it made.
+    pub fn plans(&self) -> Vec<Plan> {
+        let pinned = self.plan.changed(|plan| plan.timing = plan.timing.pinned(&self.fired));
+        if self.plan.timing.is_blind() && !self.fired.is_empty() {
+            vec![pinned, self.plan.clone()]
+        } else {
+            vec![self.plan.clone()]
+        }
+    }
+}
+
+impl Finding {
+    pub fn new(example: Failure) -> Self {
+        Self {
+            example,
+            status: Status::Unconfirmed,
+            count: 0,
+            as_written: 0,
+            in_written_order: 0,
+            random: 0,
+            random_with: BTreeMap::new(),
+            witnesses: Vec::new(),
+            seen_alone: false,
+            settle_at: 1,
+        }
+    }
+
+    pub fn signature(&self) -> &Signature {
+        &self.example.signature
+    }
+
+    pub fn is_live(&self) -> bool {
+        !matches!(self.status, Status::Dismissed(_))
+    }
+
+    pub fn only_forks_show_it(&self) -> bool {
+        self.witnesses.iter().all(|witness| witness.depth.is_some())
+    }
+
+    /// Such as `abort-libvocab-3f2a`. The same bug has the same ID in every run.
+    pub fn id(&self) -> String {
+        let failure = &self.example;
+        let what = match (failure.kind(), failure.signal.as_deref()) {
+            (_, Some("SIGABRT")) => "abort",
+            (_, Some(signal)) => signal.trim_start_matches("SIG"),
+            (Kind::Exit, _) => "exit",
+            _ => failure.title.rsplit(['.', ' ']).next().unwrap_or_default(),
+        };
+        let module = telling_frames(failure.frames()).next().filter(|_| failure.kind() == Kind::Crash);
+        let module = module.and_then(|frame| frame.module.split('.').next()).unwrap_or_default();
+        let Signature { ending, place, .. } = self.signature();
+        let digest = Sha256::digest(format!("{ending}\n{}", place.as_deref().unwrap_or("?")));
+        let words = [what, module]
+            .map(|word| word.chars().filter(char::is_ascii_alphanumeric).take(24).collect::<String>());
+        let words: String =
+            words.iter().filter(|word| !word.is_empty()).map(|word| word.to_lowercase() + "-").collect();
+        format!("{words}{:02x}{:02x}", digest[0], digest[1])
+    }
+
+    /// Takes `failure` as the example if it says more.
+    pub fn improve(&mut self, failure: &Failure) {
+        let worth = |failure: &Failure| {
+            let heap = failure.heap.as_ref().map_or(0, |heap| heap.block.allocated.len().min(2));
+            (!failure.signature.is_blind(), heap, failure.step.is_some())
+        };
+        if worth(failure) > worth(&self.example) {
+            self.example = failure.clone();
+        }
+    }
+
+    pub fn record(&mut self, trial: &Trial, failure: &Failure, depth: Option<usize>) {
+        let plan = &trial.request.plan;
+        self.improve(failure);
+        self.count += 1;
+        self.as_written += u64::from(trial.purpose == Purpose::AsWritten);
+        self.in_written_order += u64::from(!plan.order.is_reordered());
+        if trial.purpose == Purpose::Random {
+            self.random += 1;
+            plan.factors().into_iter().for_each(|factor| *self.random_with.entry(factor).or_default() += 1);
+        }
+        let depth = depth.filter(|_| matches!(trial.request.mode, Mode::Fork { .. }));
+        self.add_witness(Witness { plan: plan.clone(), fired: failure.fired.clone(), depth });
+    }
+
+    /// The simplest half stay, and the other half are the latest.
+    pub fn add_witness(&mut self, witness: Witness) {
+        if self.witnesses.iter().any(|known| (&known.plan, known.depth) == (&witness.plan, witness.depth)) {
+            return;
+        }
+        if self.witnesses.len() == MAX_WITNESSES {
+            self.witnesses.remove(MAX_WITNESSES / 2 + self.count as usize % (MAX_WITNESSES / 2));
+        }
+        self.witnesses.push(witness);
+        self.witnesses.sort_by_key(|witness| {
+            (witness.depth.is_some(), witness.plan.order.is_reordered(), witness.plan.factors().len())
+        });
+    }
+}

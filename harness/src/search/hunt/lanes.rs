@@ -1,0 +1,286 @@
+//! Shares the hunt's time among fresh starts and forks, and chooses each trial's plan.
+//!
+//! A fork is quick but redraws nothing that came before it, so time is shared, not trial counts.
+
+use super::Limits;
+use crate::exec::{Mode, Probe, Request, Void};
+use crate::plan::{Factor, Family, Plan, Rng, Space};
+use crate::search::{Finding, Halt, Lab, Purpose, Trial};
+use crate::target::StepKind;
+use crate::triage::Verdict;
+use rand::RngExt;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use std::time::Duration;
+
+/// At least this many trials are fresh starts, half of them as written.
+const LEAST_STARTS: u64 = 100;
+/// A fork is charged at least this. Where starts are as quick, they are worth more.
+const LEAST_CHARGE: Duration = Duration::from_millis(5);
+/// A snapshot serves until its forks have taken this many times what it took to make.
+const PAYBACK: u32 = 6;
+/// The share of varied starts that stay near a plan that failed. The rest keep exploring.
+const NEARBY: f64 = 0.2;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lane {
+    /// Forks from after the last import. Its number is its slot.
+    Deep,
+    /// Forks from any point.
+    Anywhere,
+    Fresh,
+}
+
+struct Parent {
+    plan: Plan,
+    depth: usize,
+    /// The time left for its forks.
+    credit: Duration,
+}
+
+pub struct Lanes {
+    least_starts: u64,
+    cold: bool,
+    spent: [Duration; 3],
+    /// What each job's trial was charged at its launch, since its true time comes later.
+    advances: Vec<(Lane, Duration)>,
+    last_cost: [Duration; 3],
+    parents: Vec<[Option<Parent>; 2]>,
+    /// Forks begin before this many steps are done.
+    depth_limit: usize,
+    starts: u64,
+    as_written: u64,
+    /// The time of forks without shutdown, and with it.
+    fork_time: [Duration; 2],
+    forks_are_concurrent: bool,
+    scouted: bool,
+    surveys: u32,
+    survey_time: Duration,
+}
+
+impl Lanes {
+    pub fn new(lab: &Lab, limits: Limits) -> Self {
+        Self {
+            least_starts: limits.iters.map_or(LEAST_STARTS, |iters| iters.min(LEAST_STARTS)),
+            cold: limits.cold,
+            spent: Default::default(),
+            advances: vec![(Lane::Fresh, Duration::ZERO); lab.jobs()],
+            last_cost: [LEAST_CHARGE; 3],
+            parents: (0..lab.jobs()).map(|_| [None, None]).collect(),
+            depth_limit: usize::MAX,
+            starts: 0,
+            as_written: 0,
+            fork_time: Default::default(),
+            forks_are_concurrent: false,
+            scouted: false,
+            surveys: 0,
+            survey_time: Duration::ZERO,
+        }
+    }
+
+    /// `room` is how many more trials the hunt may launch.
+    pub fn choose(
+        &mut self,
+        job: usize,
+        lab: &mut Lab,
+        findings: &[Finding],
+        room: u64,
+    ) -> (Purpose, Request) {
+        let lane = self.lane_behind(lab, room);
+        let choice = match lane {
+            Lane::Fresh => self.fresh(lab, findings, room),
+            _ => self.forking(job, lane, lab),
+        };
+        let advance =
+            if choice.0 == Purpose::Fork { self.last_cost[lane as usize] } else { lab.space.typical };
+        self.spent[lane as usize] += advance;
+        self.advances[job] = (lane, advance);
+        choice
+    }
+
+    fn starts_owed(&self) -> u64 {
+        let varied = self.starts - self.as_written;
+        self.least_starts.div_ceil(2).saturating_sub(self.as_written)
+            + (self.least_starts / 2).saturating_sub(varied)
+    }
+
+    pub fn may_fork(&self, lab: &Lab) -> bool {
+        let space = &lab.space;
+        space.can_preload
+            && space.can_step
+            && !space.vary.is_empty()
+            && !self.cold
+            && !lab.serial
+            && self.depth_limit > 0
+    }
+
+    fn lane_behind(&self, lab: &Lab, room: u64) -> Lane {
+        let space = &lab.space;
+        // The first starts say what the target is like, and whether it runs at all.
+        let is_known = self.scouted && lab.timeouts.slowest.is_some();
+        if !self.may_fork(lab) || !is_known || room <= self.starts_owed() {
+            return Lane::Fresh;
+        }
+        let anywhere = if space.family == Family::Script { 0.07 } else { 0.0 };
+        let fresh = if self.starts_owed() > 0 { 0.55 } else { 0.36 };
+        let shares = [(Lane::Fresh, fresh), (Lane::Deep, 1.0 - fresh - anywhere), (Lane::Anywhere, anywhere)];
+        let load = |&(lane, share): &(Lane, f64)| {
+            (self.spent[lane as usize] + space.typical / 2).as_secs_f64() / share
+        };
+        shares.iter().min_by(|a, b| load(a).total_cmp(&load(b))).map_or(Lane::Fresh, |&(lane, _)| lane)
+    }
+
+    fn fresh(&mut self, lab: &mut Lab, findings: &[Finding], room: u64) -> (Purpose, Request) {
+        let Lab { space, rng, .. } = lab;
+        let is_varied = space.factors().next().is_some();
+        let total: Duration = self.spent.iter().sum();
+        if is_varied
+            && space.concurrent
+            && space.can_trace
+            && space.vary.contains(&Factor::Timing)
+            && self.starts >= 2 << (2 * self.surveys).min(40)
+            && self.survey_time * 8 <= total
+        {
+            let latest = if self.surveys % 2 == 0 { 0 } else { space.typical.as_micros() as u32 / 2 };
+            self.surveys += 1;
+            let probe = Probe::Survey { after_micros: rng.random_range(0..=latest) };
+            let onset =
+                space.has_agent().then(|| space.after_imports(&Plan::default().sequence(space.steps.len())));
+            return (Purpose::Errand, Request { probe, ..Request::start(Plan { onset, ..Plan::default() }) });
+        }
+        let as_written = match self.starts_owed() {
+            0 => self.as_written * 4 <= self.starts + self.least_starts,
+            _ => self.as_written * 2 <= self.starts,
+        };
+        self.starts += 1;
+        if !is_varied || as_written {
+            self.as_written += 1;
+            return (Purpose::AsWritten, Request::default());
+        }
+        // A short hunt has no trial to spare.
+        if !std::mem::replace(&mut self.scouted, true) && room > 20 {
+            return (Purpose::Scout, Request { probe: Probe::Sites, ..Request::default() });
+        }
+        // Each finding gets the same share, however frequent it is.
+        let finding = findings
+            .iter()
+            .filter(|finding| finding.is_live())
+            .choose(rng)
+            .filter(|_| rng.random_bool(NEARBY));
+        let near = finding.and_then(|finding| finding.witnesses.choose(rng)?.plans().into_iter().choose(rng));
+        match near.map(|plan| plan.nudged(space, rng)).filter(|plan| space.allows(plan)) {
+            Some(plan) => (Purpose::Nearby, Request::start(plan)),
+            None => (Purpose::Random, Request::start(Plan::sample(space, rng))),
+        }
+    }
+
+    fn forking(&mut self, job: usize, lane: Lane, lab: &mut Lab) -> (Purpose, Request) {
+        let (Lab { space, rng, .. }, slot) = (lab, lane as usize);
+        let is_usable = |parent: &&Parent| parent.depth < self.depth_limit && space.allows(&parent.plan);
+        let Some(parent) = self.parents[job][slot].as_ref().filter(is_usable) else {
+            let (plan, depth) = self.new_parent(lane, space, rng);
+            return (
+                Purpose::Parent,
+                Request { mode: Mode::Snapshot { slot, depth }, ..Request::start(plan) },
+            );
+        };
+        // Threads that only imports start, such as a BLAS pool, are gone in a fork.
+        let concurrent = std::mem::replace(&mut space.concurrent, self.forks_are_concurrent);
+        let plan = parent.plan.sample_fork(parent.depth, space, rng);
+        space.concurrent = concurrent;
+        let shutdown = space.family != Family::Script
+            || parent.depth == space.steps.len()
+            // The last fork cleans up what its parent made.
+            || parent.credit.is_zero()
+            || self.fork_time[1] * 4 < self.fork_time[0];
+        (Purpose::Fork, Request { mode: Mode::Fork { slot, shutdown }, ..Request::start(plan) })
+    }
+
+    fn new_parent(&self, lane: Lane, space: &Space, rng: &mut Rng) -> (Plan, usize) {
+        let mut plan = Plan::sample_parent(space, rng);
+        if space.family != Family::Script {
+            return (plan, 0);
+        }
+        let len = space.steps.len();
+        if lane == Lane::Anywhere {
+            return (plan, rng.random_range(0..=len.min(self.depth_limit - 1)));
+        }
+        // An import at the very end would leave nothing quick to fork.
+        let ends_in_import = |plan: &Plan| {
+            plan.sequence(len).last().is_some_and(|&step| space.steps[step].kind == StepKind::Import)
+        };
+        for _ in 0..4 {
+            if ends_in_import(&plan) {
+                plan = Plan::sample_parent(space, rng);
+            }
+        }
+        let depth = space.after_imports(&plan.sequence(len));
+        (plan, depth.min(self.depth_limit - 1))
+    }
+
+    /// Returns the depth of the snapshot that the trial made or was forked from.
+    pub fn on_end(&mut self, trial: &Trial) -> Option<usize> {
+        let (job, elapsed) = (trial.job, trial.outcome.elapsed);
+        let (lane, advance) = self.advances[job];
+        let cost = if trial.purpose == Purpose::Fork { elapsed.max(LEAST_CHARGE) } else { elapsed };
+        self.spent[lane as usize] = self.spent[lane as usize] - advance + cost;
+        match trial.request.mode {
+            Mode::Snapshot { slot, depth } => {
+                let credit = (elapsed * PAYBACK).max(LEAST_CHARGE * 4);
+                let is_ready = matches!(trial.verdict, Verdict::Paused);
+                self.parents[job][slot] =
+                    is_ready.then(|| Parent { plan: trial.request.plan.clone(), depth, credit });
+                if matches!(trial.verdict, Verdict::Void(Void::Unforkable)) {
+                    self.forbid(depth);
+                }
+                Some(depth)
+            }
+            Mode::Fork { slot, shutdown } => {
+                self.last_cost[lane as usize] = cost;
+                self.fork_time[usize::from(shutdown)] += elapsed;
+                self.forks_are_concurrent |= trial.outcome.concurrent;
+                let mut parent = self.parents[job][slot].take()?;
+                let depth = parent.depth;
+                if !parent.credit.is_zero() && trial.failed().is_some() {
+                    parent.credit = parent.credit.saturating_sub(cost);
+                    self.parents[job][slot] = Some(parent);
+                }
+                Some(depth)
+            }
+            _ if trial.purpose == Purpose::Errand => {
+                self.survey_time += elapsed;
+                None
+            }
+            _ => {
+                self.starts -= u64::from(trial.failed().is_none());
+                self.as_written -= u64::from(trial.failed().is_none() && trial.purpose == Purpose::AsWritten);
+                None
+            }
+        }
+    }
+
+    /// No fork begins at this depth or beyond it.
+    pub fn forbid(&mut self, depth: usize) {
+        self.depth_limit = self.depth_limit.min(depth);
+    }
+
+    pub fn drop_parent(&mut self, fork: &Trial) {
+        if let Mode::Fork { slot, .. } = fork.request.mode {
+            self.parents[fork.job][slot] = None;
+        }
+    }
+
+    pub fn restart_as_written(&mut self) {
+        self.starts -= std::mem::take(&mut self.as_written);
+    }
+
+    /// Ends the snapshots, and returns the requests that would make them again.
+    pub fn retire(&mut self, lab: &mut Lab) -> Result<Vec<Request>, Halt> {
+        lab.retire()?;
+        let slots = self.parents.iter_mut().flat_map(|slots| slots.iter_mut().enumerate());
+        let remake = |(slot, parent): (usize, &mut Option<Parent>)| {
+            let Parent { plan, depth, .. } = parent.take()?;
+            Some(Request { mode: Mode::Snapshot { slot, depth }, ..Request::start(plan) })
+        };
+        Ok(slots.filter_map(remake).collect())
+    }
+}

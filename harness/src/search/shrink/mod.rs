@@ -1,0 +1,265 @@
+//! Shrinks a failure that is a matter of chance: raise its rate first, then cut.
+//!
+//! Each cut is a sequential test against the rate that the climb reached. That yardstick is never
+//! lowered, so a run of cuts that each cost a little cannot wear the rate away.
+
+mod avoid;
+mod climb;
+mod heap;
+mod imports;
+mod needs;
+mod statements;
+
+pub use avoid::Avoidance;
+pub use needs::Need;
+
+use super::{Batch, Finding, Halt, Lab, Purpose, Sample, Witness};
+use crate::exec::Request;
+use crate::plan::{Factor, Plan};
+use crate::stats::{Decision, SequentialTest, Tally};
+use crate::triage::{Failure, Kind, Signature};
+use std::collections::HashSet;
+use std::time::Duration;
+
+/// With fewer runs than this to spare, tests settle for weaker evidence.
+const PLENTY: f64 = 1500.0;
+
+pub struct Shrinker<'l, 'a> {
+    lab: &'l mut Lab<'a>,
+    signature: Signature,
+    pub plan: Plan,
+    /// Of `plan`, or of a larger plan that it has kept up with.
+    tally: Tally,
+    pub example: Failure,
+    /// Other failures of the plan as it now is.
+    pub beside: Vec<Signature>,
+    /// The rate with no factor on, where a cut that makes it certain would be another bug.
+    unvaried: Option<Tally>,
+    rejected: HashSet<Plan>,
+    deadline: Duration,
+}
+
+impl<'l, 'a> Shrinker<'l, 'a> {
+    pub fn new(lab: &'l mut Lab<'a>, example: &Failure, plan: Plan, deadline: Duration) -> Self {
+        Self {
+            lab,
+            signature: example.signature.clone(),
+            plan,
+            tally: Tally::default(),
+            example: example.clone(),
+            beside: Vec::new(),
+            unvaried: None,
+            rejected: HashSet::new(),
+            deadline,
+        }
+    }
+
+    /// Returns whether the failure could be brought back at all.
+    pub fn shrink(&mut self, finding: &Finding) -> Result<bool, Halt> {
+        let plans = finding.witnesses.iter().flat_map(Witness::plans).collect();
+        self.within(0.4, |this| this.climb(plans))?;
+        if self.tally.failures == 0 {
+            return Ok(false);
+        }
+        // Factors go first where they are slow, as a watched heap is; the rest is cheaper after the cuts.
+        self.within(0.3, Self::drop_factors)?;
+        self.within(0.6, Self::drop_steps)?;
+        self.within(0.5, Self::simplify)?;
+        self.within(0.5, Self::drop_nested)?;
+        self.within(0.6, Self::open_imports)?;
+        // One cut can make way for another, and a good one may have been rejected by bad luck.
+        self.rejected.clear();
+        self.within(0.6, Self::drop_steps)?;
+        self.polish()?;
+        Ok(true)
+    }
+
+    /// For a saved script: checks that it fails about as often as the original did at `rate`, and
+    /// if not, looks for a plan under which it does. Returns whether it fails at all. With
+    /// `gives_up_early`, a failure of another kind on every run ends the attempt.
+    pub fn carry_over(&mut self, rate: Tally, gives_up_early: bool) -> Result<bool, Halt> {
+        self.tally = rate;
+        let test = self.keeping_test();
+        let sample = self.sample(&self.plan.clone(), u64::MAX, |tally| test.decide(tally).is_some())?;
+        if sample.tally.failures > 0 && test.decide(sample.tally) != Some(Decision::Low) {
+            return Ok(true);
+        }
+        let lacks_something = sample.other_failures == sample.tally.trials
+            && sample.others.iter().all(|other| other.kind() != Kind::Crash);
+        if gives_up_early && lacks_something {
+            return Ok(false);
+        }
+        // The order is now the script's own.
+        self.lab.space.vary.retain(|&factor| factor != Factor::Order);
+        self.polish()?;
+        Ok(self.tally.failures > 0)
+    }
+
+    /// Takes the plan's rate as known.
+    pub fn assume(&mut self, rate: Tally) {
+        self.tally = rate;
+    }
+
+    pub fn until(&mut self, deadline: Duration) -> &mut Self {
+        self.deadline = deadline;
+        self
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    /// Brings the rate up if it has sunk, and leaves the fewest conditions.
+    fn polish(&mut self) -> Result<(), Halt> {
+        let before = self.plan.clone();
+        self.within(0.5, |this| this.climb(vec![before]))?;
+        if self.tally.failures > 0 {
+            self.within(0.7, Self::simplify)?;
+            self.lengthen_pauses()?;
+        }
+        Ok(())
+    }
+
+    fn rate(&self) -> f64 {
+        self.tally.rate()
+    }
+
+    /// Gives one stage a share of the time that is left.
+    fn within(&mut self, share: f64, stage: impl FnOnce(&mut Self) -> Result<(), Halt>) -> Result<(), Halt> {
+        let (whole, now) = (self.deadline, self.lab.now());
+        self.deadline = now + whole.saturating_sub(now).mul_f64(share);
+        let result = stage(self);
+        self.deadline = whole;
+        result
+    }
+
+    fn has_time(&self) -> bool {
+        self.lab.now() < self.deadline
+    }
+
+    /// A test that has begun may overrun the deadline by a few runs, so that it is not wasted.
+    fn batch(&self, most: u64) -> Batch {
+        Batch {
+            purpose: Purpose::Shrink,
+            jobs: self.lab.jobs(),
+            least: most.min(4),
+            most,
+            deadline: self.deadline,
+        }
+    }
+
+    fn sample(
+        &mut self,
+        plan: &Plan,
+        most: u64,
+        is_enough: impl FnMut(Tally) -> bool,
+    ) -> Result<Sample, Halt> {
+        self.lab.sample(self.batch(most), &Request::start(plan.clone()), &self.signature, is_enough)
+    }
+
+    fn test(&mut self, plan: &Plan, test: SequentialTest) -> Result<Option<Sample>, Halt> {
+        let sample = self.sample(plan, u64::MAX, |tally| test.decide(tally).is_some())?;
+        Ok((test.decide(sample.tally) == Some(Decision::High)).then_some(sample))
+    }
+
+    /// Rejects cheaply, and accepts with care.
+    fn keeping_test(&self) -> SequentialTest {
+        let rate = self.rate().clamp(1e-4, 1.0);
+        let is_rich = self.lab.affordable(self.deadline) * rate > PLENTY;
+        // Cuts mostly keep a failure or end it. Only pauses wear its rate down by degrees.
+        let (closeness, odds_for_high) = match (is_rich, self.plan.has(Factor::Timing)) {
+            (true, true) => (0.8, 200.0),
+            (true, false) => (0.5, 200.0),
+            (false, _) => (0.3, 25.0),
+        };
+        SequentialTest {
+            high: (rate * 0.9).max(rate * rate * 0.97),
+            low: (rate / 8.0).max(closeness * rate * rate),
+            odds_for_high,
+            odds_for_low: 12.0,
+        }
+    }
+
+    /// Takes `candidate` if it still fails in the same way, and about as often.
+    fn attempt(&mut self, candidate: Plan) -> Result<bool, Halt> {
+        if candidate == self.plan || !self.has_time() || self.rejected.contains(&candidate) {
+            return Ok(false);
+        }
+        match self.test(&candidate, self.keeping_test())? {
+            Some(sample) if candidate.cut == self.plan.cut || !self.swaps_the_bug(&candidate)? => {
+                self.adopt(candidate, sample);
+                Ok(true)
+            }
+            _ => {
+                self.rejected.insert(candidate);
+                Ok(false)
+            }
+        }
+    }
+
+    fn adopt(&mut self, plan: Plan, sample: Sample) {
+        self.plan = plan;
+        self.beside = sample.others.into_iter().map(|other| other.signature).collect();
+        if let Some(example) = sample
+            .example
+            .filter(|example| self.example.signature.is_blind() || !example.signature.is_blind())
+        {
+            self.example = example;
+        }
+    }
+
+    /// Without its setup, an assertion fails or a wait hangs every time, whatever the bug was.
+    fn swaps_the_bug(&mut self, candidate: &Plan) -> Result<bool, Halt> {
+        if self.signature.kind == Kind::Crash || candidate.order.is_reordered() {
+            return Ok(false);
+        }
+        let before = match self.unvaried {
+            Some(tally) => tally,
+            None => self.sample(&self.plan.unvaried(), 12, |tally| tally.passes() >= 3)?.tally,
+        };
+        self.unvaried = Some(before);
+        let runs = (0.02_f64.ln() / before.rate().max(0.3).ln()).ceil() as u64;
+        Ok(before.passes() > 0
+            && self.sample(&candidate.unvaried(), runs, |tally| tally.passes() > 0)?.tally.passes() == 0)
+    }
+
+    /// Takes the first of `candidates` that will do, again and again, until none will.
+    fn reduce(&mut self, candidates: impl Fn(&Self) -> Vec<Plan>) -> Result<(), Halt> {
+        'again: loop {
+            for candidate in candidates(self) {
+                if self.attempt(candidate)? {
+                    continue 'again;
+                }
+            }
+            return Ok(());
+        }
+    }
+
+    fn drop_factors(&mut self) -> Result<(), Halt> {
+        self.reduce(|Self { plan, .. }| {
+            let without = plan.factors().into_iter().rev().map(|factor| plan.without(factor));
+            [plan.unvaried()].into_iter().chain(without).collect()
+        })
+    }
+
+    fn simplify(&mut self) -> Result<(), Halt> {
+        self.drop_factors()?;
+        self.reduce(|Self { plan, lab, .. }| {
+            let simpler = plan.factors().into_iter().flat_map(|factor| factor.knob().simpler(plan));
+            let simpler = simpler.chain([plan.changed(|plan| plan.onset = None)]);
+            simpler.filter(|simpler| lab.space.allows(simpler)).collect()
+        })?;
+        self.drop_factors()
+    }
+
+    /// A pause that only just does its work here would fall short on a busy machine.
+    fn lengthen_pauses(&mut self) -> Result<(), Halt> {
+        const SAFE_MICROS: u32 = 10_000;
+        let longest = self.plan.timing.delays.iter().map(|delay| delay.micros).max().unwrap_or(SAFE_MICROS);
+        let factor = (SAFE_MICROS / longest.max(1)).clamp(1, 5);
+        self.attempt(
+            self.plan.changed(|plan| plan.timing.delays.iter_mut().for_each(|delay| delay.micros *= factor)),
+        )
+        .map(drop)
+    }
+}

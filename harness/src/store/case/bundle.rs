@@ -1,0 +1,138 @@
+//! The local files that a saved script relies on.
+//!
+//! Small modules and data files are copied beside it. Packages and native libraries are the program
+//! under test, so they are linked: a fix to them must be seen.
+
+use super::relative;
+use crate::store::{StoreError, failed_to};
+use crate::target::Target;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::symlink;
+use std::path::{Component, Path, PathBuf};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 16 << 20;
+const MAX_FILES: usize = 500;
+/// The case's own.
+const RESERVED: [&str; 5] = [super::FILE, super::LOCAL_FILE, super::SCRIPT, "repro.sh", ".gitignore"];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Bundle {
+    /// The script that was shrunk. The other paths are relative to its folder, and to the case.
+    pub original: PathBuf,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub copied: BTreeSet<PathBuf>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub linked: BTreeSet<PathBuf>,
+}
+
+impl Bundle {
+    pub(super) fn gather(
+        case: &Path,
+        target: &Target,
+        script: &Path,
+        opened: &[PathBuf],
+    ) -> Result<Self, StoreError> {
+        let script = script.canonicalize().map_err(failed_to("read", script))?;
+        let home = script.parent().unwrap_or(&script);
+        let mut bundle = Self { original: relative(&script, &target.folder), ..Self::default() };
+        let local = opened
+            .iter()
+            .filter_map(|path| Some(source_of(&tidied(path)).strip_prefix(home).ok()?.to_owned()));
+        let mut bytes = 0;
+        for name in local
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .filter(|name| is_wanted(home, name) && home.join(name) != script)
+            .take(MAX_FILES)
+        {
+            let (from, top) = (home.join(&name), name.iter().take(1).collect::<PathBuf>());
+            let size = from.metadata().map_or(u64::MAX, |metadata| metadata.len());
+            if home.join(&top).join("__init__.py").exists() && !case.starts_with(home.join(&top)) {
+                bundle.linked.insert(top);
+            } else if size > MAX_FILE_BYTES || bytes + size > MAX_BYTES || is_native(&from) {
+                bundle.linked.insert(name);
+            } else {
+                bytes += size;
+                with_parent(&case.join(&name), |to| fs::copy(&from, to).map(drop))
+                    .map_err(failed_to("copy", &from))?;
+                bundle.copied.insert(name);
+            }
+        }
+        bundle
+            .linked
+            .iter()
+            .try_for_each(|name| link(case, home, name).map_err(failed_to("link", &home.join(name))))?;
+        Ok(bundle)
+    }
+
+    /// Points the links at the originals again, after the case has been moved away from them.
+    pub(super) fn repair(&self, case: &Path, working: &Path) {
+        let Some(home) = working.join(&self.original).parent().and_then(|home| home.canonicalize().ok())
+        else {
+            return;
+        };
+        let is_inside = |name: &&PathBuf| name.components().all(|part| matches!(part, Component::Normal(_)));
+        for name in self
+            .linked
+            .iter()
+            .filter(is_inside)
+            .filter(|name| !case.join(name).exists() && home.join(name).exists())
+        {
+            // In a read-only case the script will say what it cannot find.
+            _ = fs::remove_file(case.join(name));
+            _ = link(case, &home, name);
+        }
+    }
+}
+
+fn with_parent(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> std::io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| make(path))
+}
+
+fn link(case: &Path, home: &Path, name: &Path) -> std::io::Result<()> {
+    with_parent(&case.join(name), |at| symlink(relative(&home.join(name), at.parent().unwrap_or(case)), at))
+}
+
+/// Without `.` and `..`, and with links left as they are.
+fn tidied(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, part| {
+        if part == Component::ParentDir {
+            _ = tidy.pop()
+        } else {
+            tidy.push(part)
+        }
+        tidy
+    })
+}
+
+/// Python opens only the compiled form of a module that is cached.
+fn source_of(path: &Path) -> PathBuf {
+    let cache = path.parent().filter(|parent| parent.ends_with("__pycache__"));
+    let module = path.file_name().and_then(|name| name.to_str()?.split('.').next());
+    cache
+        .zip(module)
+        .map_or_else(|| path.into(), |(cache, module)| cache.with_file_name(format!("{module}.py")))
+}
+
+/// Not the case's own names, hidden files, or an environment that happens to lie beside the script.
+fn is_wanted(home: &Path, name: &Path) -> bool {
+    let top = name.iter().next().unwrap_or_default();
+    let is_installed =
+        home.join(top).join("pyvenv.cfg").exists() || name.to_string_lossy().contains("lib/python3");
+    let is_system = home.parent().is_none() && name.components().count() > 1;
+    !is_installed
+        && !is_system
+        && !top.to_string_lossy().starts_with('.')
+        && !RESERVED.iter().any(|reserved| top == *reserved)
+        && home.join(name).is_file()
+}
+
+fn is_native(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"\x7fELF"
+}

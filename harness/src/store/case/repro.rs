@@ -1,0 +1,118 @@
+//! Writes a plan's steps as a program of their own, and gives the plan that goes with it.
+
+use crate::plan::site::Point;
+use crate::plan::{Factor, Plan};
+use crate::target::{Script, Target};
+use std::path::Path;
+
+/// Where a saved script believes that it lives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Home {
+    Case,
+    /// For a script that needs more of its surroundings than a case can hold.
+    Original,
+}
+
+/// Binds no name, and is one step.
+const PRELUDE: &str = "\
+if True:  # stressrun: keep
+    __file__ = __import__(\"os\").path.normpath(__import__(\"os\").path.join(__file__, \"..\", ORIGINAL))
+    __import__(\"sys\").path[0] = __import__(\"os\").path.dirname(__import__(\"os\").path.abspath(__file__))";
+
+pub struct Repro {
+    /// Each line, with its number in the original script.
+    lines: Vec<(u32, String)>,
+    /// How many of them must stay in front of any other statement.
+    futures: usize,
+    plan: Plan,
+    steps: usize,
+}
+
+impl Repro {
+    pub fn new(target: &Target, plan: &Plan) -> Self {
+        let (mut lines, mut futures) = (Vec::new(), 0);
+        for index in plan.sequence(target.steps.len()) {
+            let step = &target.steps[index];
+            let written: Vec<_> = step.source.split('\n').collect();
+            let source = plan.cut.source(index, &target.steps).split('\n').enumerate();
+            // A blank line that was written may be part of a string, so only cut ones go.
+            let is_cut = |at: usize, text: &str| {
+                text.is_empty() && written.get(at).is_some_and(|written| !written.is_empty())
+            };
+            let source: Vec<_> = source.map(|(at, text)| (!is_cut(at, text)).then_some(text)).collect();
+            let source = match plan.order.nested.filter(|moved| moved.step == index) {
+                Some(moved) => moved.apply(source),
+                None => source,
+            };
+            lines.extend(
+                source
+                    .into_iter()
+                    .zip(step.line..)
+                    .filter_map(|(text, number)| Some((number, text?.to_owned()))),
+            );
+            if step.keep
+                && !step.source.contains("stressrun: keep")
+                && let Some((_, last)) = lines.last_mut()
+            {
+                last.push_str("  # stressrun: keep");
+            }
+            if step.kind == crate::target::StepKind::Future {
+                futures = lines.len();
+            }
+        }
+        Self { lines, futures, plan: plan.clone(), steps: target.steps.len() }
+    }
+
+    /// The statements alone.
+    pub fn text(&self) -> String {
+        self.lines.iter().map(|(_, text)| format!("{text}\n")).collect()
+    }
+
+    fn all_lines(&self, script: &Script, home: Home, original: &Path) -> Vec<(u32, String)> {
+        let unnumbered = |text: &str| text.lines().map(|line| (0, line.to_owned())).collect::<Vec<_>>();
+        let quoted = serde_json::json!(original.to_string_lossy()).to_string();
+        let prelude = if home == Home::Original {
+            unnumbered(&PRELUDE.replace("ORIGINAL", &quoted))
+        } else {
+            Vec::new()
+        };
+        let (futures, rest) = self.lines.split_at(self.futures);
+        [&unnumbered(&script.header), futures, &prelude, rest].concat()
+    }
+
+    /// `original` is the path from the case to the script.
+    pub fn file(&self, script: &Script, home: Home, original: &Path) -> String {
+        self.all_lines(script, home, original).iter().map(|(_, text)| format!("{text}\n")).collect()
+    }
+
+    /// The same conditions, by the steps and lines of [`Self::file`].
+    pub fn plan(&self, script: &Script, home: Home) -> Plan {
+        let lines = self.all_lines(script, home, Path::new(""));
+        self.plan.without(Factor::Order).changed(|plan| {
+            plan.cut = Default::default();
+            let kept = self.plan.sequence(self.steps).len();
+            let onset =
+                self.plan.steps_before_onset(self.steps).map(|before| before.min(kept.saturating_sub(1)));
+            plan.onset = onset.map(|before| before + usize::from(home == Home::Original));
+            plan.timing.delays.retain_mut(|delay| {
+                if delay.site.point != Point::Line || !delay.site.module.is_empty() {
+                    return true;
+                }
+                let at = lines.iter().position(|(number, _)| u64::from(*number) == delay.site.offset);
+                at.map(|at| delay.site.offset = at as u64 + 1).is_some()
+            });
+        })
+    }
+}
+
+/// The libraries in the plan's order, and the plan that opens them in the same way.
+pub fn libraries(paths: &[String], plan: &Plan) -> (Vec<String>, Plan) {
+    let sequence = plan.sequence(paths.len());
+    let saved = plan.in_written_order().changed(|saved| {
+        saved.cut = Default::default();
+        for flagged in [&mut saved.order.global, &mut saved.order.lazy] {
+            *flagged = (0..sequence.len()).filter(|&at| flagged.contains(&sequence[at])).collect();
+        }
+    });
+    (sequence.iter().map(|&step| paths[step].clone()).collect(), saved)
+}

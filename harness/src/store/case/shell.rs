@@ -1,0 +1,85 @@
+//! `repro.sh`: the case as a shell script, which needs stressrun only where the plan does.
+
+use super::Case;
+use crate::exec::{Request, recipe};
+use crate::plan::layout::Layout;
+use crate::plan::{Plan, is_default};
+use crate::target::Program;
+use std::path::Path;
+
+fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+fn quoted_path(path: &Path) -> String {
+    quoted(&path.to_string_lossy())
+}
+
+fn needs_stressrun(case: &Case) -> bool {
+    let plan = &case.file.plan;
+    let rest = plan.changed(|plan| (plan.alloc.allocator, plan.timing.one_cpu) = (None, false));
+    let request = Request::start(rest);
+    matches!(case.target.program, Program::Libraries(_))
+        || request.uses_shim()
+        || request.uses_agent(&case.target)
+        || !is_default(&request.plan.timing)
+        || plan.layout.is_some_and(|layout| layout != Layout::default())
+}
+
+pub fn script(case: &Case) -> String {
+    let mut lines = vec![
+        "#!/bin/sh".to_owned(),
+        r#"here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd -P) || exit 2"#.into(),
+    ];
+    if needs_stressrun(case) {
+        lines.push("# This case needs more than an order and an environment.".into());
+        lines.push(r#"exec stressrun replay "$here" "$@""#.into());
+    } else {
+        lines.extend(surroundings(case));
+        lines.push(format!("exec {}", command(case, &case.file.plan).join(" ")));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn surroundings(case: &Case) -> Vec<String> {
+    let setting = |name: &str| {
+        format!(r#"$(sed -n "s/^{name} = ['\"]\(.*\)['\"]$/\1/p" "$here/local.toml" 2>/dev/null)"#)
+    };
+    let stated = quoted_path(case.file.target.folder.as_deref().unwrap_or(Path::new(".")));
+    let mut lines = vec![
+        "# local.toml says where the case ran. Without it, the paths are relative to the case.".into(),
+        format!("folder={}", setting("folder")),
+        format!(r#"[ -d "$folder" ] || folder="$here"/{stated}"#),
+        r#"cd "$folder" 2>/dev/null || cd "$here" || exit 2"#.into(),
+    ];
+    if case.target.as_script().is_some() {
+        lines.push(format!("python={}", setting("python")));
+        lines.push(r#"[ -x "$python" ] || python=python3"#.into());
+    }
+    lines
+}
+
+fn command(case: &Case, plan: &Plan) -> Vec<String> {
+    let mut words = Vec::new();
+    if case.target.rules.no_network {
+        let raise = quoted(r#"ip link set lo up 2>/dev/null; exec "$@""#);
+        words.push(format!("unshare --net --map-root-user sh -c {raise} sh"));
+    }
+    words.extend(plan.layout.map(|_| "setarch -R".into()));
+    words.extend(plan.timing.one_cpu.then(|| "taskset -c 0".into()));
+    let (unset, set): (Vec<_>, Vec<_>) =
+        plan.variables().into_iter().partition(|(_, value)| value.is_empty());
+    let mut variables: Vec<_> = unset.iter().map(|(name, _)| format!("-u {}", quoted(name))).collect();
+    variables.extend(set.iter().map(|(name, value)| quoted(&format!("{name}={value}"))));
+    variables.extend(
+        recipe::additions(plan)
+            .map(|(name, value)| format!(r#"{name}="${{{name}:+${name}:}}"{}"#, quoted(&value))),
+    );
+    words.extend((!variables.is_empty()).then(|| format!("env {}", variables.join(" "))));
+    let spec = &case.file.target;
+    words.extend(
+        spec.script.iter().map(|script| format!(r#""${{PYTHON:-$python}}" "$here"/{}"#, quoted(script))),
+    );
+    words.extend(spec.command.iter().chain(&spec.args).map(|word| quoted(word)));
+    words
+}

@@ -1,0 +1,117 @@
+//! A run's folder.
+
+use super::summary::Summary;
+use super::{FORMAT, StoreError, TargetSpec, failed_to, invalid};
+use crate::plan::Factor;
+use crate::search::Finding;
+use crate::target::Target;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+const PARENT: &str = "stressrun-out";
+
+pub struct RunFolder {
+    /// As the user would type it.
+    pub path: PathBuf,
+}
+
+/// What it takes to go on shrinking later.
+#[derive(Serialize, Deserialize)]
+pub struct SavedRun {
+    pub format: u32,
+    pub target: TargetSpec,
+    /// Of the steps, which the findings' plans refer to by number.
+    pub steps_sha256: String,
+    pub vary: Vec<Factor>,
+    pub env: Vec<(String, Vec<String>)>,
+    pub timeout: Option<Duration>,
+    pub serial: bool,
+    pub findings: Vec<Finding>,
+}
+
+impl SavedRun {
+    pub fn digest(target: &Target) -> String {
+        let sources: Vec<_> = target.steps.iter().map(|step| step.source.as_str()).collect();
+        Sha256::digest(sources.join("\0")).iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
+impl RunFolder {
+    /// Takes `out` if it is new or empty, or else a new folder named after the target and the seed.
+    pub fn create(out: Option<&Path>, name: &str, seed: u64) -> Result<Self, StoreError> {
+        if let Some(out) = out {
+            fs::create_dir_all(out).map_err(failed_to("create", out))?;
+            let is_empty = fs::read_dir(out).map_err(failed_to("read", out))?.next().is_none();
+            return if is_empty {
+                Ok(Self { path: out.into() })
+            } else {
+                Err(StoreError::Occupied(out.into()))
+            };
+        }
+        fs::create_dir_all(PARENT).map_err(failed_to("create", PARENT.as_ref()))?;
+        let mut path = Path::new(PARENT).join(format!("{name}-{seed}"));
+        for again in 2.. {
+            match fs::create_dir(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    path.set_file_name(format!("{name}-{seed}-{again}"))
+                }
+                result => {
+                    result.map_err(failed_to("create", &path))?;
+                    break;
+                }
+            }
+        }
+        Ok(Self { path })
+    }
+
+    pub fn holds_run(path: &Path) -> bool {
+        path.join("run.json").exists()
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.path.join("trials.jsonl")
+    }
+
+    pub fn case(&self, id: &str) -> PathBuf {
+        self.path.join("cases").join(id)
+    }
+
+    pub fn save_summary(&self, summary: &Summary) -> Result<(), StoreError> {
+        super::write_json(&self.path.join("summary.json"), summary)
+    }
+
+    pub fn summary(&self) -> Result<Summary, StoreError> {
+        super::read(&self.path.join("summary.json"))
+    }
+
+    pub fn save(&self, run: &SavedRun) -> Result<(), StoreError> {
+        debug_assert_eq!(run.format, FORMAT);
+        super::write_json(&self.path.join("run.json"), run)
+    }
+
+    pub fn load(&self) -> Result<(SavedRun, Target), StoreError> {
+        let path = self.path.join("run.json");
+        let run: SavedRun = super::read(&path)?;
+        let target = run.target.open()?;
+        if SavedRun::digest(&target) != run.steps_sha256 {
+            return Err(invalid(&path, "the script has changed since this run; start a new one"));
+        }
+        let plans = run.findings.iter().flat_map(|finding| &finding.witnesses).map(|witness| &witness.plan);
+        plans
+            .into_iter()
+            .try_for_each(|plan| plan.validate(&target.steps))
+            .map_err(|problem| invalid(&path, problem))?;
+        Ok((run, target))
+    }
+
+    /// Removes the folder of a run that never had a trial to keep.
+    pub fn discard(self) {
+        _ = fs::remove_file(self.log());
+        if self.path.starts_with(PARENT) {
+            _ = fs::remove_dir(&self.path).and_then(|()| fs::remove_dir(PARENT));
+        }
+    }
+}
