@@ -29,15 +29,25 @@ impl Next {
     fn find(&self, name: &CStr) {
         // SAFETY: the names are C strings.
         let address = unsafe {
-            // Older glibc's `dlsym` gives the condition variables of before 2003.
-            let current = match name.to_bytes().starts_with(b"pthread_cond_") {
-                true => sys::dlvsym(RTLD_NEXT, name.as_ptr(), c"GLIBC_2.3.2".as_ptr()),
-                false => core::ptr::null_mut(),
-            };
-            if current.is_null() { sys::dlsym(RTLD_NEXT, name.as_ptr()) } else { current }
+            match name.to_bytes() {
+                // A lookup that fails allocates, and the caller may be an allocator that is starting.
+                b"pthread_cond_clockwait" if !glibc_is_at_least(b"2.30") => return,
+                b"_dl_find_object" if !glibc_is_at_least(b"2.35") => return,
+                // Older glibc's `dlsym` gives the condition variables of before 2003.
+                b"pthread_cond_wait" | b"pthread_cond_timedwait" | b"pthread_cond_signal" | b"pthread_cond_broadcast" => {
+                    sys::dlvsym(RTLD_NEXT, name.as_ptr(), c"GLIBC_2.3.2".as_ptr())
+                }
+                _ => sys::dlsym(RTLD_NEXT, name.as_ptr()),
+            }
         };
         self.0.store(address as usize, Relaxed);
     }
+}
+
+/// Every glibc that can load the shim has a minor version of two digits.
+fn glibc_is_at_least(version: &[u8]) -> bool {
+    // SAFETY: it returns a static C string.
+    unsafe { CStr::from_ptr(sys::gnu_get_libc_version().cast()) }.to_bytes() >= version
 }
 
 macro_rules! next {

@@ -57,7 +57,7 @@ fn shift_layout(settings: &Settings) {
     }
     if settings.heap_offset != 0 {
         // SAFETY: glibc's allocator allows others to move the break.
-        unsafe { sys::sbrk(settings.heap_offset as isize) };
+        unsafe { sys::__sbrk(settings.heap_offset as isize) };
     }
 }
 

@@ -13,7 +13,8 @@ unsafe extern "C" {
     pub safe fn gnu_get_libc_version() -> *const c_char;
     pub fn getenv(name: *const c_char) -> *const c_char;
     pub fn getauxval(kind: u64) -> u64;
-    pub fn sbrk(increment: isize) -> *mut c_void;
+    /// By the name that tcmalloc does not replace.
+    pub fn __sbrk(increment: isize) -> *mut c_void;
     pub fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
     pub fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
     pub fn dlerror() -> *const c_char;

@@ -77,7 +77,8 @@ impl Guards {
         let kind = (site_key(caller.address()) ^ size_key(size)) as usize % self.seen.len();
         self.seen[kind] = self.seen[kind].saturating_add(1);
         let seen = u64::from(self.seen[kind]);
-        self.placed < UNTHINNED || mix(seen) % seen < 8
+        let is_roomy = self.placed < UNTHINNED && self.live < settings().max_live_guarded / 3;
+        is_roomy || mix(seen ^ u64::from(settings().junk) << 32) % seen < 8
     }
 
     /// The next record that no live block has. The freed block that had it is forgotten.

@@ -125,7 +125,8 @@ impl Plan {
             }
         }
         // An interpreter's start and its imports would use up the delays and the guard pages.
-        if space.has_agent() && plan.has_late_part() && rng.random_bool(0.7) {
+        let is_guarded = plan.alloc.heap.is_some_and(|heap| heap.guard.is_some());
+        if space.has_agent() && plan.has_late_part() && (is_guarded || rng.random_bool(0.7)) {
             let steps = plan.sequence(space.steps.len());
             let at = [0, space.after_imports(&steps), rng.random_range(0..=steps.len())];
             plan.onset = steps.get(at[rng.random_range(0..at.len())]).copied();

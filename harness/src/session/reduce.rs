@@ -45,11 +45,11 @@ pub fn all(
     reduced: &mut Vec<Reduced>,
 ) -> Result<(), Error> {
     let mut order: Vec<_> = (0..findings.len()).collect();
-    // The first of a bug's faces speaks for it, so those that say most go first.
+    // The first of a bug's faces speaks for it, so those that need least and say most go first.
     order.sort_by_key(|&at| {
-        let Finding { example, status, count, .. } = &findings[at];
+        let Finding { example, status, count, as_written, .. } = &findings[at];
         let is_exact = example.heap.as_ref().is_some_and(|heap| heap.exact);
-        std::cmp::Reverse((*status == Status::Confirmed, is_exact, *count))
+        std::cmp::Reverse((*status == Status::Confirmed, *as_written > 0, is_exact, *count))
     });
     for (done, &at) in order.iter().enumerate() {
         let finding = &mut findings[at];

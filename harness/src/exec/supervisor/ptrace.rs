@@ -49,6 +49,13 @@ pub fn poll_status() -> Option<(i32, Status)> {
     (tid > 0).then(|| (tid, Status::decode(status)))
 }
 
+/// Whether [`poll_status`] would give something.
+pub fn has_status() -> bool {
+    use nix::sys::wait::{Id, WaitPidFlag as Flag, WaitStatus, waitid};
+    let flags = Flag::WEXITED | Flag::WNOHANG | Flag::WNOWAIT | Flag::__WALL;
+    !matches!(waitid(Id::All, flags), Ok(WaitStatus::StillAlive) | Err(nix::Error::ECHILD))
+}
+
 fn request(request: c_uint, tid: i32, address: usize, data: usize) -> bool {
     // SAFETY: no request made through here takes a pointer into this process.
     unsafe { libc::ptrace(request, tid, address, data) == 0 }

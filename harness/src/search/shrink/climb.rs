@@ -5,7 +5,7 @@
 
 use super::{PLENTY, Shrinker};
 use crate::exec::Request;
-use crate::plan::{Factor, Plan};
+use crate::plan::{Factor, Plan, Rng, Space};
 use crate::search::{Halt, Sample};
 use crate::stats::{SequentialTest, Tally};
 use rand::RngExt;
@@ -28,7 +28,7 @@ impl Shrinker<'_, '_> {
             self.challenge(plan, &mut queue)?;
         }
         if self.tally.failures == 0 {
-            self.find_foothold(&known)?;
+            self.within(0.6, |this| this.find_foothold(&known))?;
         }
         let (mut idle, mut since) = (0, self.lab.now());
         let wait = LEAST_WAIT.max(self.lab.pace * 60) * if self.plan.has(Factor::Timing) { 3 } else { 1 };
@@ -111,19 +111,18 @@ impl Shrinker<'_, '_> {
         Ok(leads)
     }
 
-    /// For a rare failure: runs the known plans in turn until one fails, and measures that one.
+    /// For a rare failure: runs the known plans, and others near them, until one fails.
     fn find_foothold(&mut self, known: &[Plan]) -> Result<(), Halt> {
         const FAILURES: u64 = 12;
         let (mut found, signature) = (None, self.signature.clone());
-        let request = |number: u64| Request::start(known[number as usize % known.len()].clone());
-        self.lab.series(
-            self.batch(200_000),
-            |number, _, _| request(number),
-            |_, trial| {
-                found = trial.shows(&signature).then_some(trial.request.plan);
-                if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            },
-        )?;
+        let request = |number: u64, space: &Space, rng: &mut Rng| {
+            let plan = &known[number as usize / 2 % known.len()];
+            Request::start(if number % 2 == 0 { plan.clone() } else { plan.nudged(space, rng) })
+        };
+        self.lab.series(self.batch(200_000), request, |_, trial| {
+            found = trial.shows(&signature).then_some(trial.request.plan);
+            if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
         let Some(plan) = found else { return Ok(()) };
         let sample = self.sample(&plan, 200_000, |tally| tally.failures >= FAILURES)?;
         self.tally = sample.tally;

@@ -153,7 +153,13 @@ impl Shrinker<'_, '_> {
 
     fn with_heap(&self, plan: &Plan, heap: Heap) -> Plan {
         let python = (self.lab.space.family != Family::Libraries).then_some(PythonMalloc::Malloc);
-        plan.changed(|plan| plan.alloc = Alloc { python, heap: Some(heap), ..Alloc::default() })
+        // The interpreter's own start would use up the guard pages.
+        let first =
+            plan.sequence(self.lab.space.steps.len()).first().copied().filter(|_| self.lab.space.has_agent());
+        plan.changed(|plan| {
+            plan.alloc = Alloc { python, heap: Some(heap), ..Alloc::default() };
+            plan.onset = first;
+        })
     }
 
     /// Runs a plan often enough to see a failure that comes at the shrinker's rate.

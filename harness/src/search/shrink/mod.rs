@@ -22,7 +22,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 /// With fewer runs than this to spare, tests settle for weaker evidence.
-const PLENTY: f64 = 1500.0;
+const PLENTY: f64 = 250.0;
 
 pub struct Shrinker<'l, 'a> {
     lab: &'l mut Lab<'a>,
@@ -65,6 +65,7 @@ impl<'l, 'a> Shrinker<'l, 'a> {
         self.within(0.3, Self::drop_factors)?;
         self.within(0.6, Self::drop_steps)?;
         self.within(0.5, Self::simplify)?;
+        self.within(0.2, |this| this.trade_factors(finding))?;
         self.within(0.5, Self::drop_nested)?;
         self.within(0.6, Self::open_imports)?;
         // One cut can make way for another, and a good one may have been rejected by bad luck.
@@ -250,6 +251,21 @@ impl<'l, 'a> Shrinker<'l, 'a> {
             simpler.filter(|simpler| lab.space.allows(simpler)).collect()
         })?;
         self.drop_factors()
+    }
+
+    /// What takes several factors here may take only one in another plan that failed.
+    fn trade_factors(&mut self, finding: &Finding) -> Result<(), Halt> {
+        for witness in &finding.witnesses {
+            for kept in self.plan.factors().into_iter().filter(|&factor| factor != Factor::Timing) {
+                let others = witness.plan.factors().into_iter().filter(|&factor| factor != kept);
+                let alone = others.fold(witness.plan.clone(), |plan, factor| plan.without(factor));
+                let alone = alone.changed(|plan| plan.cut = self.plan.cut.clone());
+                if self.plan.factors().len() > 1 && self.lab.space.allows(&alone) && self.attempt(alone)? {
+                    return self.simplify();
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A pause that only just does its work here would fall short on a busy machine.

@@ -25,7 +25,7 @@ impl Shrinker<'_, '_> {
         // Each look is a chance to be fooled, so an early stop asks for much more than the last.
         let is_clear =
             |[with, without]: [Tally; 2]| with.trials >= 10 && with.chance_of_lead_over(without) < 1e-4;
-        let batch = Batch { least: 10, ..self.batch((200.0 / self.rate().max(0.01)) as u64) };
+        let batch = Batch { least: 10, ..self.batch((80.0 / self.rate().max(0.01)) as u64) };
         let [with, without] =
             self.lab.contrast(batch, requests.each_ref(), &self.signature, is_clear)?.map(|side| side.tally);
         Ok((with.chance_of_lead_over(without) < 0.025).then_some(Need { factor, with, without }))

@@ -271,6 +271,8 @@ impl<'a> Watch<'a> {
         self.tracer.notice(&tasks);
         if let Some(first) = deadlock::look(&tasks)
             && deadlock::look(&self.tasks()) == Some(first)
+            // A parent hears of a traced child's end only after the tracer has.
+            && !ptrace::has_status()
             // A server that has just become ready waits as a deadlocked process would.
             && !self.server.is_some_and(Server::has_reply)
         {

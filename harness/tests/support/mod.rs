@@ -1,0 +1,143 @@
+//! Runs the real binary on real programs.
+#![allow(dead_code, reason = "each test binary uses its own part")]
+
+use serde_json::Value;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_stressrun");
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A working folder of its own.
+pub struct Sandbox(TempDir);
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}:\n{}\n{}", self.stdout, self.stderr))
+    }
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn with(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        let path = self.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+        self
+    }
+
+    /// Compiles C source to `./main`.
+    pub fn with_program(self, source: &str) -> Self {
+        let this = self.with("main.c", source);
+        this.program("cc", &["-g", "-pthread", "-o", "main", "main.c"]).exits(0);
+        this
+    }
+
+    pub fn read(&self, name: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path().join(name)).unwrap()
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(args).current_dir(self.path()).env_remove("RUST_BACKTRACE").env_remove("VIRTUAL_ENV");
+        command
+    }
+
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> Ran {
+        self.command(program, args).output().unwrap().into()
+    }
+
+    pub fn stressrun(&self, args: &[&str]) -> Ran {
+        self.program(BINARY, args)
+    }
+
+    /// A seeded run, with `flags` split at spaces.
+    pub fn hunt(&self, flags: &str, target: &[&str]) -> Ran {
+        let args: Vec<_> = ["--json", "--seed", "7"].into_iter().chain(flags.split_whitespace()).chain(target.iter().copied()).collect();
+        self.stressrun(&args)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Twin {
+    Buggy,
+    Fixed,
+}
+
+/// A program from `targets/`, built and copied to a sandbox.
+pub struct Specimen {
+    pub sandbox: Sandbox,
+    pub expected: toml::Table,
+}
+
+impl Specimen {
+    pub fn new(name: &str, twin: Twin) -> Self {
+        let (targets, built) = (repository().join("targets"), PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("targets"));
+        fs::create_dir_all(&built).unwrap();
+        let lock = File::create(built.join(format!("{name}.lock"))).unwrap();
+        lock.lock().unwrap();
+        let sandbox = Sandbox::new();
+        sandbox.program("make", &["-s", "-C", targets.to_str().unwrap(), &format!("OUT={}", built.display()), name]).exits(0);
+        let from = built.join(if twin == Twin::Buggy { "buggy" } else { "fixed" }).join(name).join(".");
+        sandbox.program("cp", &["-a", from.to_str().unwrap(), "."]).exits(0);
+        Self { sandbox, expected: Self::expectation(name) }
+    }
+
+    pub fn expectation(name: &str) -> toml::Table {
+        fs::read_to_string(repository().join("targets").join(name).join("expect.toml")).unwrap().parse().unwrap()
+    }
+
+    /// A list in `expect.toml`.
+    pub fn list(&self, key: &str) -> Option<Vec<&str>> {
+        Some(self.expected.get(key)?.as_array()?.iter().filter_map(|item| item.as_str()).collect())
+    }
+
+    pub fn hunt(&self, flags: &str) -> Ran {
+        self.sandbox.hunt(flags, &self.list("args").unwrap())
+    }
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("not a count: {value}"))
+}
