@@ -92,7 +92,10 @@ impl Space {
     pub fn learn_sites(&mut self, seen: &[(Site, SeenSite)]) {
         /// More would only thin out the draws.
         const MAX_SITES: usize = 4000;
-        for (site, new) in seen {
+        // A site in an allocator that a plan preloaded is not there in other plans.
+        let is_visitor =
+            |site: &Site| Allocator::ALL.iter().any(|allocator| site.module == allocator.library());
+        for (site, new) in seen.iter().filter(|(site, _)| !is_visitor(site)) {
             if let Some(known) = self.sites.get_mut(site) {
                 known.visits = known.visits.max(new.visits);
                 known.shared |= new.shared;

@@ -3,10 +3,10 @@
 //! Scattered delays and stalls search blindly, and need to know nothing of the target. Listed
 //! delays aim at known sites, and are what a failure is pinned down to.
 
-use super::site::{Point, Role, Site};
+use super::site::{Call, Point, Role, Site};
 use super::{Knob, Plan, Rng, Space, is_default, log_uniform, pick};
 use rand::RngExt;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use serde::{Deserialize, Serialize};
 
 /// The processor has four debug registers.
@@ -103,6 +103,29 @@ impl Timing {
         Self { calls: None, lines: None, stall: None, delays, ..*self }
     }
 
+    /// Makes a creator wait for its new threads to get going, which on a busy machine they do late.
+    /// The other pauses are made to outlast that wait.
+    pub fn give_head_start(&mut self, micros: u32, space: &Space, rng: &mut Rng) {
+        let is_creation = |site: &&Site| matches!(site.point, Point::After(Call::ThreadCreate | Call::Fork));
+        let creations = space.sites.keys().filter(is_creation).filter(|_| space.can_preload);
+        // A fork that follows the threads is less often where they need the time.
+        let forks_too = rng.random_bool(0.3)
+            || !creations.clone().any(|site| site.point == Point::After(Call::ThreadCreate));
+        let Some(site) =
+            creations.filter(|site| forks_too || site.point != Point::After(Call::Fork)).choose(rng)
+        else {
+            return;
+        };
+        self.delays.retain(|delay| delay.site != *site);
+        self.delays.iter_mut().for_each(|delay| delay.micros = (delay.micros + 3 * micros).min(MAX_MICROS));
+        let last = space.sites[site].visits.max(1);
+        self.delays.push(Delay {
+            site: site.clone(),
+            visit: (last == 1 || rng.random_bool(0.7)).then_some(last),
+            micros,
+        });
+    }
+
     fn sample(space: &Space, rng: &mut Rng) -> Self {
         let script = space.has_agent();
         let mut timing = Self {
@@ -113,12 +136,19 @@ impl Timing {
         let (instructions, calls): (Vec<_>, Vec<_>) =
             space.sites.keys().partition(|site| site.point == Point::Instruction);
         let calls: Vec<_> = calls.into_iter().filter(|site| site.point != Point::Line).collect();
+        // Threads that share no wrapped lock meet in their own code, as Rust's do.
+        let locks_are_seen = calls
+            .iter()
+            .any(|site| space.sites[*site].shared && matches!(site.point, Point::Before(Call::MutexLock)));
         let weight = |possible: bool, weight: f64| if possible { weight } else { 0.0 };
         let strategies = [
             (Strategy::None, 0.5),
             (Strategy::Scatter, weight(space.can_preload, 3.0)),
             (Strategy::Calls, weight(space.can_preload && !calls.is_empty(), 3.0)),
-            (Strategy::Instructions, weight(space.can_trace && !instructions.is_empty(), 3.0)),
+            (
+                Strategy::Instructions,
+                weight(space.can_trace && !instructions.is_empty(), if locks_are_seen { 3.0 } else { 6.0 }),
+            ),
             (Strategy::Stall, weight(space.can_trace, 0.7)),
             (Strategy::Lines, weight(script, 3.0)),
         ];
@@ -131,12 +161,15 @@ impl Timing {
             Strategy::Lines => timing.lines = Some(Scatter::sample(24, space, rng)),
             Strategy::Calls => timing.delays = aim(&calls, pick(&[1, 2, 2, 3, 4], rng), space, rng),
             Strategy::Instructions => {
-                timing.delays = aim(&instructions, rng.random_range(1..=MAX_BREAKPOINTS), space, rng)
+                timing.delays = aim(&instructions, pick(&[1, 1, 2, 3, MAX_BREAKPOINTS], rng), space, rng)
             }
             Strategy::Stall => {
                 let after_micros = log_uniform(20, space.typical.as_micros().min(60_000_000) as u32, rng);
                 timing.stall = Some(Stall { after_micros, choice: rng.random(), micros: length(space, rng) });
             }
+        }
+        if !timing.delays.is_empty() && rng.random_bool(0.6) {
+            timing.give_head_start(log_uniform(700, 4000, rng), space, rng);
         }
         // A thread that outlives `main` needs the process to linger before it can do harm.
         if space.can_preload && rng.random_bool(0.3) {
@@ -167,7 +200,7 @@ fn length(space: &Space, rng: &mut Rng) -> u32 {
 fn aim(sites: &[&Site], count: usize, space: &Space, rng: &mut Rng) -> Vec<Delay> {
     let weight = |site: &&Site| {
         let seen = &space.sites[*site];
-        (if seen.shared { 6.0 } else { 1.0 }) / f64::from(seen.visits.max(1)).powf(0.25)
+        (if seen.shared { 12.0 } else { 1.0 }) / f64::from(seen.visits.max(1)).powf(0.25)
     };
     let chosen: Vec<_> = sites.sample_weighted(rng, count, weight).into_iter().flatten().collect();
     let delay = |site: &&Site| {
@@ -182,6 +215,15 @@ fn aim(sites: &[&Site], count: usize, space: &Space, rng: &mut Rng) -> Vec<Delay
         Delay { site: (*site).clone(), visit, micros: length(space, rng) }
     };
     chosen.into_iter().map(delay).collect()
+}
+
+/// A site a little earlier or later in the same code, or else the same one.
+fn neighbour(site: &Site, space: &Space, rng: &mut Rng) -> Site {
+    let is_alike =
+        |other: &&Site| other.module == site.module && other.thread == site.thread && *other != site;
+    let earlier = space.sites.range(..site).map(|(other, _)| other).rev().filter(is_alike).take(2);
+    let later = space.sites.range(site..).map(|(other, _)| other).filter(is_alike).take(3);
+    earlier.chain(later).choose(rng).unwrap_or(site).clone()
 }
 
 impl Scatter {
@@ -250,8 +292,14 @@ impl Knob for TimingKnob {
         }
         let at = rng.random_range(0..timing.delays.len());
         let delay = &mut timing.delays[at];
-        match rng.random_range(0..8) {
+        match rng.random_range(0..16) {
+            8 | 9 => delay.site = neighbour(&delay.site, space, rng),
+            10 | 11 => drop(timing.delays.remove(at)),
             0 | 1 => delay.micros = (delay.micros * 3).min(MAX_MICROS),
+            4 | 5 => timing.give_head_start(log_uniform(700, 4000, rng), space, rng),
+            6 | 7 => {
+                timing.delays.iter_mut().for_each(|delay| delay.micros = (delay.micros * 3).min(MAX_MICROS))
+            }
             2 => delay.visit = pick(&[None, Some(1), delay.visit.map(|visit| visit + 1)], rng),
             3 => (timing.one_cpu, timing.switch_micros) = (!timing.one_cpu, other.switch_micros),
             // A second pause elsewhere often settles an ordering that the first leaves to chance.

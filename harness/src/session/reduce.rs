@@ -30,6 +30,17 @@ pub struct Reduced {
 }
 
 impl Reduced {
+    /// The face whose case needs less, and fails as often, speaks for both.
+    fn absorb(&mut self, mut other: Self) {
+        let rate = |one: &Self| one.minimal.rate.tally().rate();
+        if other.minimal.needs.len() < self.minimal.needs.len() && rate(&other) >= 0.95 * rate(self) {
+            std::mem::swap(self, &mut other);
+        }
+        self.evidence = self.evidence.take().or(other.evidence);
+        self.faces.append(&mut other.faces);
+        self.faces.push((other.finding, Some(other.minimal)));
+    }
+
     fn profile(&self) -> Profile<'_> {
         let (needs, evidence) = (self.minimal.needs.clone(), self.evidence.as_ref());
         Profile { example: &self.example, plan: &self.plan, needs, evidence, beside: &self.beside }
@@ -65,7 +76,7 @@ pub fn all(
         let until = lab.now() + deadline.saturating_sub(lab.now()).mul_f64(share);
         let Some(new) = one(lab, at, finding, until, &folder.case(&finding.id()))? else { continue };
         match reduced.iter_mut().find(|one| one.profile().is_same_bug(&new.profile())) {
-            Some(same) => same.faces.push((at, Some(new.minimal))),
+            Some(same) => same.absorb(new),
             None => reduced.push(new),
         }
     }

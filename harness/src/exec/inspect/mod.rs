@@ -94,11 +94,11 @@ impl Inspector {
         threads.unwrap_or_default()
     }
 
-    /// The module and offset of `address`, if it is in the program's own code.
-    pub fn own_code_at(&mut self, process: &Process, address: u64) -> Option<(String, u64)> {
+    /// The frame of the instruction at `address`, if it is in the program's own code.
+    pub fn own_code_at(&mut self, process: &Process, address: u64) -> Option<Frame> {
         let module = files::module_name(&process.code_at(address)?.path);
         let place =
             (!frame::is_runtime(&module)).then(|| self.files.of(process).place(address, Pc::Exact))??;
-        Some((module, place.offset))
+        Some(place.frame())
     }
 }

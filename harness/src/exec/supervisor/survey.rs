@@ -6,7 +6,7 @@
 
 use super::pauses::role_of;
 use super::ptrace::{self, Resume};
-use crate::exec::inspect::{Inspector, Process};
+use crate::exec::inspect::{Frame, Inspector, Process};
 use crate::plan::site::{Point, Role, SeenSite, Site};
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register,
@@ -34,6 +34,8 @@ struct Known {
     instruction: Instruction,
     module: String,
     offset: u64,
+    /// Rust's standard library is linked into the program, and shares much that is not the program's.
+    is_library: bool,
 }
 
 #[derive(Default)]
@@ -165,22 +167,16 @@ impl Survey {
         }
     }
 
-    /// A window opens after one access and closes before another, so each gives two sites.
+    /// A window opens after an access, so that is where the site is.
     pub fn into_sites(self) -> Vec<(Site, SeenSite)> {
         let mut sites = BTreeMap::new();
         let shared = self.words.values().filter(|word| word.written && word.threads.len() > 1);
         for key @ &(address, thread) in shared.flat_map(|word| &word.instructions) {
             let Some(Some(known)) = self.code.get(&address) else { continue };
             let falls_through = known.instruction.flow_control() == FlowControl::Next;
-            for skip in [0, if falls_through { known.instruction.len() as u64 } else { 0 }] {
-                let site = Site {
-                    module: known.module.clone(),
-                    offset: known.offset + skip,
-                    point: Point::Instruction,
-                    thread,
-                };
-                sites.insert(site, SeenSite { visits: self.visits[key], shared: true, place: None });
-            }
+            let offset = known.offset + if falls_through { known.instruction.len() as u64 } else { 0 };
+            let site = Site { module: known.module.clone(), offset, point: Point::Instruction, thread };
+            sites.insert(site, SeenSite { visits: self.visits[key], shared: !known.is_library, place: None });
         }
         sites.into_iter().collect()
     }
@@ -188,11 +184,16 @@ impl Survey {
 
 /// Nothing for the runtime's code, and for generated code, which no plan could name.
 fn decode(process: &Process, address: u64, inspector: &mut Inspector) -> Option<Known> {
-    let (module, offset) = inspector.own_code_at(process, address)?;
+    let Frame { module, offset, function, .. } = inspector.own_code_at(process, address)?;
+    let is_rust = |name: &str| {
+        ["std::", "core::", "alloc::"].iter().any(|prefix| name.trim_start_matches('<').starts_with(prefix))
+    };
+    // C++ inlines a thread's lambda into a function of this class.
+    let is_library = function.is_some_and(|name| is_rust(&name) && !name.contains("_State_impl"));
     let mut bytes = [0; 15];
     let len = process.read(address, &mut bytes);
     let instruction = Decoder::with_ip(64, &bytes[..len], address, DecoderOptions::NONE).decode();
-    Some(Known { instruction, module, offset })
+    Some(Known { instruction, module, offset, is_library })
 }
 
 /// The nearest return address in the program's own code.

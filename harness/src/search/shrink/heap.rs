@@ -101,6 +101,17 @@ impl Shrinker<'_, '_> {
         let keys: [(fn(&mut Heap) -> &mut Sample, u8); 2] =
             [(|heap| &mut heap.sites, SITE_BITS), (|heap| &mut heap.sizes, SIZE_BITS)];
         let mut heap = plan.alloc.heap.unwrap_or_default();
+        // The quick way: if a guard page catches a block, blocks of its size alone should bring the failure.
+        if let Some((guarded, caught)) = self.guard(&plan, heap, false)?
+            && let Some(fault) = &caught.heap
+        {
+            let sizes = Sample::only(crate::board::size_key(fault.block.size));
+            let others = Sample { value: sizes.value ^ 1, ..sizes };
+            let only = |sizes| plan.changed(|plan| plan.alloc.heap = Some(Heap { sizes, ..heap }));
+            if self.look(&only(sizes), is_it)?.is_some() && self.look(&only(others), is_it)?.is_none() {
+                return Ok(Some((guarded, caught)));
+            }
+        }
         for (key, bits) in keys {
             'halving: while let Some(halves) = key(&mut heap).halves().filter(|_| key(&mut heap).bits < bits)
             {

@@ -112,13 +112,19 @@ impl<'l, 'a> Shrinker<'l, 'a> {
 
     /// Brings the rate up if it has sunk, and leaves the fewest conditions.
     fn polish(&mut self) -> Result<(), Halt> {
-        let before = self.plan.clone();
-        self.within(0.5, |this| this.climb(vec![before]))?;
-        if self.tally.failures > 0 {
-            self.within(0.7, Self::simplify)?;
-            self.lengthen_pauses()?;
+        for _ in 0..3 {
+            let before = self.plan.clone();
+            self.within(0.5, |this| this.climb(vec![before.clone()]))?;
+            if self.tally.failures == 0 {
+                return Ok(());
+            }
+            self.within(0.6, Self::simplify)?;
+            // With less in the way, a climb that had stalled may go on.
+            if self.rate() >= 0.97 || self.plan == before || !self.plan.has(Factor::Timing) {
+                break;
+            }
         }
-        Ok(())
+        self.harden_pauses()
     }
 
     fn rate(&self) -> f64 {
@@ -268,14 +274,29 @@ impl<'l, 'a> Shrinker<'l, 'a> {
         Ok(())
     }
 
-    /// A pause that only just does its work here would fall short on a busy machine.
-    fn lengthen_pauses(&mut self) -> Result<(), Halt> {
-        const SAFE_MICROS: u32 = 10_000;
-        let longest = self.plan.timing.delays.iter().map(|delay| delay.micros).max().unwrap_or(SAFE_MICROS);
+    /// Pauses that only just do their work here would fall short on a busy machine. One CPU stands
+    /// in for that: there a new thread waits until its creator sleeps.
+    fn harden_pauses(&mut self) -> Result<(), Halt> {
+        const SAFE_MICROS: u32 = 12_000;
+        const HEAD_START_MICROS: u32 = 5000;
+        let Some(longest) = self.plan.timing.delays.iter().map(|delay| delay.micros).max() else {
+            return Ok(());
+        };
         let factor = (SAFE_MICROS / longest.max(1)).clamp(1, 5);
         self.attempt(
             self.plan.changed(|plan| plan.timing.delays.iter_mut().for_each(|delay| delay.micros *= factor)),
-        )
-        .map(drop)
+        )?;
+        let crowded = self.plan.changed(|plan| plan.timing.one_cpu = true);
+        if self.has_time() && (self.rate() < 1.0 || self.test(&crowded, self.keeping_test())?.is_none()) {
+            for _ in 0..3 {
+                let (space, rng) = (&self.lab.space, &mut self.lab.rng);
+                let hardened =
+                    self.plan.changed(|plan| plan.timing.give_head_start(HEAD_START_MICROS, space, rng));
+                if self.attempt(hardened)? {
+                    break;
+                }
+            }
+        }
+        Ok(())
     }
 }

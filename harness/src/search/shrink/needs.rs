@@ -16,7 +16,7 @@ pub struct Need {
 }
 
 impl Shrinker<'_, '_> {
-    /// Nothing where the trials show no clear difference.
+    /// Nothing where the trials show no clear difference. A factor that does no good leaves the plan.
     pub fn need(&mut self, factor: Factor) -> Result<Option<Need>, Halt> {
         if !self.plan.has(factor) {
             return Ok(None);
@@ -28,6 +28,10 @@ impl Shrinker<'_, '_> {
         let batch = Batch { least: 10, ..self.batch((80.0 / self.rate().max(0.01)) as u64) };
         let [with, without] =
             self.lab.contrast(batch, requests.each_ref(), &self.signature, is_clear)?.map(|side| side.tally);
-        Ok((with.chance_of_lead_over(without) < 0.025).then_some(Need { factor, with, without }))
+        let is_needed = with.chance_of_lead_over(without) < 0.025;
+        if !is_needed && without.failures >= 10 && without.rate() >= 0.9 * with.rate() {
+            self.plan = self.plan.without(factor);
+        }
+        Ok(is_needed.then_some(Need { factor, with, without }))
     }
 }
