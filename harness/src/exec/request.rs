@@ -1,7 +1,7 @@
 //! What a supervisor is asked to run.
 
 use crate::plan::Plan;
-use crate::plan::site::Point;
+use crate::plan::site::{Point, Role};
 use crate::target::{Program, Target};
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,8 @@ pub enum Probe {
     /// Stepping through them distorts the run, so its outcome means nothing.
     Survey {
         after_micros: u32,
+        /// The others wait while these threads can go on, which shows the paths of whoever comes first.
+        lead: Role,
     },
     Files,
     Imports,

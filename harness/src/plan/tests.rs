@@ -1,1 +1,107 @@
-//! Tests.
+//! Every way of drawing or simplifying a plan gives one that is safe to run and to store.
+
+use super::order::{inversions, toward_written};
+use super::*;
+use crate::target::{Program, Rules, StepKind, Target};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rand::SeedableRng;
+
+/// Steps with random dependencies on earlier ones. Statements keep their order among themselves.
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let step = (any::<bool>(), prop::collection::vec(any::<prop::sample::Index>(), 0..3));
+    prop::collection::vec(step, 1..25).prop_map(|drawn| {
+        let mut steps: Vec<Step> = Vec::new();
+        for (at, (is_import, picks)) in drawn.into_iter().enumerate() {
+            let mut after: Vec<_> = picks.iter().filter(|_| at > 0).map(|pick| pick.index(at)).collect();
+            let previous = steps.iter().rposition(|step| step.kind == StepKind::Statement);
+            after.extend(previous.filter(|_| !is_import));
+            let kind = if is_import { StepKind::Import } else { StepKind::Statement };
+            steps.push(Step { line: at as u32 + 1, source: format!("s{at}"), kind, after, ..Step::default() });
+        }
+        steps
+    })
+}
+
+fn space(steps: Vec<Step>, vary: &[Factor]) -> Space {
+    let program = Program::Libraries(Vec::new());
+    let target = Target { program, steps, folder: "/".into(), rules: Rules::default(), obstacle: None };
+    let env = vec![("MODE".into(), vec!["a".into(), String::new()])];
+    Space { family: Family::Script, concurrent: true, ..Space::new(&target, vary.into(), env) }
+}
+
+/// A start, one near it, a parent and its fork, and the first one's simplifications.
+fn plans(space: &Space, seed: u64) -> Vec<Plan> {
+    let rng = &mut Rng::seed_from_u64(seed);
+    let (start, parent) = (Plan::sample(space, rng), Plan::sample_parent(space, rng));
+    let fork = parent.sample_fork(seed as usize % space.steps.len(), space, rng);
+    let mut plans: Vec<_> = start.factors().iter().flat_map(|factor| factor.knob().simpler(&start)).collect();
+    plans.extend([start.nudged(space, rng), start, parent, fork]);
+    plans
+}
+
+#[test]
+fn every_order_of_free_imports_is_drawn() {
+    let import = Step { kind: StepKind::Import, ..Step::default() };
+    let (space, rng) = (space(vec![import; 4], &[Factor::Order]), &mut Rng::seed_from_u64(1));
+    let orders: std::collections::HashSet<_> = (0..2000).map(|_| Plan::sample(&space, rng).sequence(4)).collect();
+    assert_eq!(orders.len(), 24);
+}
+
+#[test]
+fn a_stored_order_must_list_every_step_once() {
+    let plan = Plan { order: order::Order { steps: vec![0, 0], ..Default::default() }, ..Plan::default() };
+    assert!(plan.validate(&[Step::default(), Step::default()]).unwrap_err().contains("once"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn reordering_respects_every_dependency(steps in steps(), seed: u64) {
+        for plan in plans(&space(steps.clone(), &Factor::ALL), seed) {
+            prop_assert_eq!(plan.validate(&steps), Ok(()));
+            let order = plan.sequence(steps.len());
+            for (at, &step) in order.iter().enumerate() {
+                prop_assert!(steps[step].after.iter().all(|earlier| order[..at].contains(earlier)));
+            }
+        }
+    }
+
+    #[test]
+    fn a_fork_changes_nothing_that_has_already_happened(steps in steps(), seed: u64) {
+        let (len, space, rng) = (steps.len(), space(steps, &Factor::ALL), &mut Rng::seed_from_u64(seed));
+        let (parent, done) = (Plan::sample_parent(&space, rng), seed as usize % (len + 1));
+        let fork = parent.sample_fork(done, &space, rng);
+        prop_assert_eq!(&fork.sequence(len)[..done], &parent.sequence(len)[..done]);
+        prop_assert_eq!(fork.variables(), parent.variables());
+        prop_assert_eq!((fork.layout, fork.alloc.tunables), (parent.layout, parent.alloc.tunables));
+    }
+
+    #[test]
+    fn only_allowed_factors_are_drawn(
+        steps in steps(),
+        vary in prop::sample::subsequence(Factor::ALL.to_vec(), 0..=3),
+        seed: u64,
+    ) {
+        for plan in plans(&space(steps, &vary), seed) {
+            prop_assert!(plan.factors().iter().all(|factor| vary.contains(factor)));
+        }
+    }
+
+    #[test]
+    fn the_seed_fixes_the_plans_and_they_survive_storage(steps in steps(), seed: u64) {
+        let space = space(steps, &Factor::ALL);
+        let stored = |plan: &Plan| toml::from_str::<Plan>(&toml::to_string(plan).unwrap()).unwrap();
+        prop_assert_eq!(plans(&space, seed).iter().map(stored).collect::<Vec<_>>(), plans(&space, seed));
+    }
+
+    #[test]
+    fn each_swap_toward_the_written_order_undoes_one_inversion(
+        order in Just((0..12).collect::<Vec<usize>>()).prop_shuffle(),
+        swaps in 0..70usize,
+    ) {
+        let left = inversions(&toward_written(&order, swaps)).len();
+        prop_assert_eq!(left, inversions(&order).len().saturating_sub(swaps));
+    }
+}

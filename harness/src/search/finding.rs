@@ -48,7 +48,8 @@ pub enum Artefact {
     Overlap,
     Dependency,
     Instrument,
-    Slow,
+Allocator,
+Slow,
 }
 
 impl Artefact {
@@ -58,7 +59,8 @@ impl Artefact {
             Self::Overlap => "only overlapping runs show it, so the hunt went on one run at a time",
             Self::Dependency => "only reordering shows it, so the statements depend on their order",
             Self::Instrument => "the target objects to being instrumented, so that was turned off",
-            Self::Slow => "the trial was only slow, and ends when given longer",
+            Self::Allocator => "only a replacement for glibc's allocator shows it, so that one was left out",
+Self::Slow => "the trial was only slow, and ends when given longer",
         }
     }
 }
@@ -73,6 +75,10 @@ pub struct Witness {
 }
 
 impl Witness {
+    pub fn fresh(plan: Plan, failure: &Failure) -> Self {
+        Self { plan, fired: failure.fired.clone(), depth: None }
+    }
+
     /// Its plan, after the same with exactly the pauses that it made.
     pub fn plans(&self) -> Vec<Plan> {
         let pinned = self.plan.changed(|plan| plan.timing = plan.timing.pinned(&self.fired));
@@ -167,7 +173,8 @@ impl Finding {
         }
         self.witnesses.push(witness);
         self.witnesses.sort_by_key(|witness| {
-            (witness.depth.is_some(), witness.plan.order.is_reordered(), witness.plan.factors().len())
+            let Witness { plan, depth, .. } = witness;
+(depth.is_some(), plan.alloc.allocator.is_some(), plan.order.is_reordered(), plan.factors().len())
         });
     }
 }

@@ -115,6 +115,17 @@ impl Specimen {
         Self { sandbox, expected: Self::expectation(name) }
     }
 
+    /// The specimens of one group.
+    pub fn names(group: &str) -> Vec<String> {
+        let folders = fs::read_dir(repository().join("targets")).unwrap().map(|entry| entry.unwrap());
+        let folders = folders.filter(|entry| entry.path().join("expect.toml").exists());
+        let mut names: Vec<_> = folders.map(|entry| entry.file_name().into_string().unwrap()).collect();
+        names.retain(|name| Self::expectation(name)["group"].as_str() == Some(group));
+        names.sort();
+        assert!(!names.is_empty(), "no specimen is in the group {group}");
+        names
+    }
+
     pub fn expectation(name: &str) -> toml::Table {
         fs::read_to_string(repository().join("targets").join(name).join("expect.toml")).unwrap().parse().unwrap()
     }

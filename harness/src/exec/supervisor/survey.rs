@@ -20,6 +20,8 @@ const MAX_STEPS_PER_THREAD: u32 = 12_000;
 /// Enough to get from the creation of a thread to its start routine.
 const MAX_RUNTIME_STEPS: u32 = 1500;
 const MAX_LAPS: u32 = 4;
+/// Leading threads that have taken no step for this long are taken to be waiting for the others.
+const QUIET: Duration = Duration::from_millis(8);
 
 #[derive(Default)]
 struct Walker {
@@ -49,6 +51,10 @@ pub struct Survey {
     after: Duration,
     begins_at: Option<Instant>,
     begun: bool,
+    lead: Role,
+    /// Until when the other threads wait.
+    lead_until: Option<Instant>,
+    held: Vec<i32>,
     /// Only one process is surveyed: the first to have two threads.
     process: Option<(i32, Process)>,
     steps: u32,
@@ -60,11 +66,11 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn new(after_micros: u32) -> Self {
+    pub fn new(after_micros: u32, lead: Role) -> Self {
         Self {
             after: Duration::from_micros(after_micros.into()),
             begins_at: None,
-            begun: after_micros == 0,
+            begun: after_micros == 0, lead, lead_until: None, held: Vec::new(),
             process: None,
             steps: 0,
             walkers: HashMap::new(),
@@ -86,18 +92,37 @@ impl Survey {
         // Libraries may have been loaded since the last time.
         if let Some(found) = pid.filter(is_surveyed).and_then(|pid| Some((pid, Process::open(pid).ok()?))) {
             self.process = Some(found);
+            self.lead_until = Some(Instant::now() + QUIET);
         }
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.begins_at.filter(|_| !self.begun)
+        if self.begun { self.lead_until.filter(|_| !self.held.is_empty()) } else { self.begins_at }
     }
 
-    pub fn tick(&mut self, now: Instant, threads: impl Iterator<Item = i32>) {
-        if self.next_due().is_some_and(|due| due <= now) {
-            self.begun = true;
+    /// Returns the threads that have waited long enough.
+    pub fn tick(&mut self, now: Instant, threads: impl Iterator<Item = i32>) -> Vec<i32> {
+        if self.next_due().is_none_or(|due| due > now) {
+            return Vec::new();
+        }
+        if !std::mem::replace(&mut self.begun, true) {
             threads.for_each(|tid| _ = ptrace::interrupt(tid));
         }
+        std::mem::take(&mut self.held)
+    }
+
+    /// Whether a thread that has stopped must wait for the leading ones.
+    pub fn holds(&mut self, tid: i32) -> bool {
+        let now = Instant::now();
+        if !self.begun || self.process.is_none() {
+            return false;
+        } else if role_of(tid) == self.lead {
+            self.lead_until = Some(now + QUIET);
+            return false;
+        }
+        let waits = self.lead_until.is_some_and(|until| now < until);
+        self.held.extend(waits.then_some(tid));
+        waits
     }
 
     /// Looks at where a thread has stopped, and says how it should go on.

@@ -52,8 +52,7 @@ impl Tracer {
             disturbed: false,
             inspecting: Duration::ZERO,
             pauses: Pauses::new(&request.plan.timing),
-            survey: if let Probe::Survey { after_micros } = request.probe {
-                Some(Survey::new(after_micros))
+            survey: if let Probe::Survey { after_micros, lead } = request.probe { Some(Survey::new(after_micros, lead))
             } else {
                 None
             },
@@ -118,6 +117,9 @@ impl Tracer {
     }
 
     fn resume(&mut self, tid: i32, signal: i32, tools: &mut Tools) {
+        if signal == 0 && self.survey.as_mut().is_some_and(|survey| survey.holds(tid)) {
+            return;
+        }
         let how = match &mut self.survey {
             Some(survey) => survey.advance(tid, tools.inspector),
             None if self.opens.is_some() => Resume::ToSyscall,
@@ -207,8 +209,9 @@ impl Tracer {
     }
 
     pub fn tick(&mut self, now: Instant, tools: &mut Tools) {
-        self.survey.iter_mut().for_each(|survey| survey.tick(now, self.threads.iter().copied()));
-        for tid in self.pauses.tick(now, self.threads.iter().copied()) {
+        let mut released = self.pauses.tick(now, self.threads.iter().copied());
+        released.extend(self.survey.iter_mut().flat_map(|survey| survey.tick(now, self.threads.iter().copied())));
+        for tid in released {
             self.resume(tid, 0, tools);
         }
     }

@@ -4,6 +4,7 @@
 
 use super::Limits;
 use crate::exec::{Mode, Probe, Request, Void};
+use crate::plan::site::Role;
 use crate::plan::{Factor, Family, Plan, Rng, Space};
 use crate::search::{Finding, Halt, Lab, Purpose, Trial};
 use crate::target::StepKind;
@@ -138,11 +139,12 @@ impl Lanes {
             && space.can_trace
             && space.vary.contains(&Factor::Timing)
             && self.starts >= 2 << (2 * self.surveys).min(40)
-            && self.survey_time * 8 <= total
-        {
-            let latest = if self.surveys % 2 == 0 { 0 } else { space.typical.as_micros() as u32 / 2 };
+            && (self.surveys < 2 || self.survey_time * 8 <= total) {
+            // Each role leads once from the start. Later surveys begin anywhere.
+            let latest = if self.surveys < 2 { 0 } else { space.typical.as_micros() as u32 / 2 };
+            let lead = if self.surveys.is_multiple_of(2) { Role::Spawned } else { Role::Main };
             self.surveys += 1;
-            let probe = Probe::Survey { after_micros: rng.random_range(0..=latest) };
+            let probe = Probe::Survey { after_micros: rng.random_range(0..=latest), lead };
             let onset =
                 space.has_agent().then(|| space.after_imports(&Plan::default().sequence(space.steps.len())));
             return (Purpose::Errand, Request { probe, ..Request::start(Plan { onset, ..Plan::default() }) });

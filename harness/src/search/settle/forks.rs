@@ -42,7 +42,7 @@ pub fn judge(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result<
             tally.failures > 0
         })?;
         if let Some(failure) = sample.example {
-            finding.add_witness(Witness { plan: plan.clone(), fired: failure.fired, depth: None });
+            finding.add_witness(Witness::fresh(plan.clone(), &failure));
             return Ok(Judgement::Fresh(plan));
         }
         fresh += sample.tally;

@@ -1,8 +1,9 @@
 //! Settles whether a failure is the target's own.
 //!
 //! A finding must show on a fresh start with nothing else alive. If it does, it may still come from
-//! reordering or from an instrument; if it does not, from forking or from overlap.
+//! reordering, an instrument or another allocator; if it does not, from forking or from overlap.
 
+mod allocator;
 mod forks;
 mod instruments;
 mod order;
@@ -55,7 +56,10 @@ pub fn settle(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result
             forks::Judgement::Unknown if order::may_be_to_blame(finding) => {
                 Status::Dismissed(Artefact::Dependency)
             }
-            forks::Judgement::Unknown => Status::Unconfirmed,
+            forks::Judgement::Unknown if allocator::is_suspect(finding) && allocator::is_to_blame(lab, finding, context)? => {
+Status::Dismissed(Artefact::Allocator)
+}
+forks::Judgement::Unknown => Status::Unconfirmed,
         },
     };
     lab.timeouts.hang_is_known |= finding.status == Status::Confirmed && finding.example.is_timeout();
@@ -94,11 +98,7 @@ fn alone(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result<Alon
         |_, trial| {
             if let Some(failure) = trial.failure().filter(|_| trial.shows(finding.signature())) {
                 finding.improve(failure);
-                finding.add_witness(Witness {
-                    plan: trial.request.plan.clone(),
-                    fired: failure.fired.clone(),
-                    depth: None,
-                });
+                finding.add_witness(Witness::fresh(trial.request.plan.clone(), failure));
                 result = Some(Alone::Shown(trial.request.plan));
             } else if may_be_slow && trial.outcome.elapsed > limit / 2 {
                 result = Some(Alone::Slow);
@@ -115,7 +115,9 @@ fn judge_shown(lab: &mut Lab, finding: &mut Finding, plan: Plan, context: &Conte
     {
         return Err(halt);
     }
-    Ok(if instruments::are_to_blame(lab, finding, &plan, context)? {
+    Ok(if allocator::is_to_blame(lab, finding, context)? {
+Status::Dismissed(Artefact::Allocator)
+} else if instruments::are_to_blame(lab, finding, &plan, context)? {
         Status::Dismissed(Artefact::Instrument)
     } else if order::is_to_blame(lab, finding, &plan, context)? {
         Status::Dismissed(Artefact::Dependency)

@@ -35,7 +35,7 @@ pub fn is_to_blame(
     let written = shown_by.in_written_order();
     if let Some(failure) = shows(lab, finding, &written, 4, context)? {
         finding.in_written_order += 1;
-        finding.add_witness(Witness { plan: written, fired: failure.fired, depth: None });
+        finding.add_witness(Witness::fresh(written, &failure));
         return Ok(false);
     }
     let top_level = shown_by.changed(|plan| plan.order.nested = None);

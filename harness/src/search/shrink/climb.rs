@@ -84,6 +84,8 @@ impl Shrinker<'_, '_> {
         };
         if plan == self.plan && self.tally.failures > 0
             || !self.lab.space.allows(&plan)
+// A replacement allocator could bring a failure of its own, and few machines have one.
+|| plan.alloc.allocator.is_some() && !self.example.is_heap_damage()
             || self.test(&plan, test)?.is_none()
         {
             return Ok(false);

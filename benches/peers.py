@@ -1,0 +1,159 @@
+#!/usr/bin/env python3
+"""Measures stressrun beside Go's `stress`, and prints Markdown for docs/benchmarks.md.
+
+Both tools get the same number of jobs, and run one after the other on the same program.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomllib
+
+ROOT = Path(__file__).resolve().parent.parent
+STRESS = "golang-stress"
+# `stress` knows a hang only by this timeout, which is taken off its time.
+HANG_SECONDS = 1
+REPLAYS = 200
+
+
+@dataclass
+class Loop:
+    """What `stress` did, as of its last status line."""
+
+    seconds: float = 0
+    runs: int = 0
+    failures: int = 0
+    first_failure: float | None = None
+
+
+@dataclass
+class Bench:
+    stressrun: Path
+    jobs: int
+    scratch: Path
+
+    def ours(self, folder: Path, *args: str) -> tuple[Any, float]:
+        """The JSON result, and the seconds from launch to exit."""
+        began = time.monotonic()
+        command = [str(self.stressrun), args[0], "--json", f"--jobs={self.jobs}", *args[1:]]
+        ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if ran.returncode not in (0, 1):
+            sys.exit(f"{' '.join(command)} failed in {folder}:\n{ran.stderr}")
+        return json.loads(ran.stdout), time.monotonic() - began
+
+    def stress(self, folder: Path, command: list[str], seconds: float, timeout: int) -> Loop:
+        """Runs until the status line after the first failure, or after `seconds`."""
+        logs, loop, began = str(self.scratch / "stress-"), Loop(), time.monotonic()
+        flags = ["-p", str(self.jobs), "-timeout", f"{timeout}s", "-o", logs]
+        with subprocess.Popen(
+            [STRESS, *flags, *command], cwd=folder, stdout=subprocess.PIPE, start_new_session=True
+        ) as process:
+            try:
+                for line in process.stdout or ():
+                    now = time.monotonic() - began
+                    if line.startswith(logs.encode()) and loop.first_failure is None:
+                        loop.first_failure = now
+                    if status := re.search(rb"(\d+) runs so far, (\d+) failures", line):
+                        loop.seconds, loop.runs, loop.failures = now, int(status[1]), int(status[2])
+                        if loop.failures or now >= seconds:
+                            break
+            finally:
+                os.killpg(process.pid, signal.SIGKILL)
+        return loop
+
+    def specimen(self, name: str, expected: dict[str, Any], seconds: float, seeds: int) -> float | None:
+        """Prints one row. Returns the speed-up, where `stress` needs more than a second."""
+        folder, args = self.scratch / "buggy" / name, expected["args"]
+        is_script = args[0] != "--"
+        target = ["--python", sys.executable, *args] if is_script else args
+        times = []
+        for seed in range(1, seeds + 1):
+            flags = [f"--seed={seed}", f"--time={seconds}", "--max-failures=1", "--no-shrink"]
+            summary, elapsed = self.ours(folder, "run", *flags, *target)
+            times.append(elapsed if summary["findings"] else seconds)
+        findings = self.ours(folder, "run", "--seed=1", *target)[0]["findings"]
+        replay = "not found"
+        if findings and findings[0]["minimal"]:
+            replayed = self.ours(folder, "replay", findings[0]["minimal"]["case"], f"--iters={REPLAYS}")[0]
+            replay = f"{replayed['failures'] / replayed['trials']:.0%}"
+
+        loop = self.stress(folder, [sys.executable, *args] if is_script else args[1:], seconds, HANG_SECONDS)
+        theirs = seconds if loop.first_failure is None else loop.first_failure
+        if loop.first_failure is not None and expected["kinds"] == ["hang"]:
+            theirs -= HANG_SECONDS
+        ours = statistics.median(times)
+        first = "none" if loop.first_failure is None else f"{theirs:.2f}"
+        cells = [f"{ours:.2f}", f"{max(times):.2f}", replay, first, f"{loop.failures}/{loop.runs:,}"]
+        print(f"| `{name}` | {' | '.join(cells)} | {f'{theirs / ours:.0f}' if theirs > 1 else ''} |")
+        return theirs / ours if theirs > 1 else None
+
+
+def specimens(bench: Bench, options: argparse.Namespace) -> None:
+    files = sorted((ROOT / "targets").glob("*/expect.toml"))
+    chosen = {file.parent.name: tomllib.loads(file.read_text()) for file in files}
+    wanted = set(options.names or ["heap", "race"])
+    chosen = {name: expected for name, expected in chosen.items() if {name, expected["group"]} & wanted}
+    if not chosen:
+        sys.exit(f"no specimen or group is named {', '.join(options.names)}")
+    subprocess.run(["make", "-s", "-C", ROOT / "targets", f"OUT={bench.scratch}", *chosen], check=True)
+    print("| Specimen | Median, s | Slowest, s | Replays | `stress`, s | `stress` failed | Speed-up |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    rows = [bench.specimen(*item, options.seconds, options.seeds) for item in chosen.items()]
+    if ratios := [ratio for ratio in rows if ratio]:
+        print(f"\nGeometric mean of {len(ratios)} speed-ups: {statistics.geometric_mean(ratios):.0f}")
+
+
+def throughput(bench: Bench, options: argparse.Namespace) -> None:
+    script, python = str(options.script.resolve()), os.path.abspath(options.python)
+    loop = bench.stress(bench.scratch, [python, script], options.seconds, 600)
+    if loop.failures or not loop.runs:
+        sys.exit(f"{script} must pass, but {loop.failures} of {loop.runs} runs failed")
+    summary, ours = bench.ours(bench.scratch, "run", f"--iters={options.iters}", f"--python={python}", script)
+    theirs = loop.seconds / loop.runs * summary["trials"]
+    print("| Trials | Fresh starts | Findings | stressrun, s | `stress`, s | Ratio |")
+    print("|--:|--:|--:|--:|--:|--:|")
+    counts = f"{summary['trials']} | {summary['starts']} | {len(summary['findings'])}"
+    print(f"| {counts} | {ours:.0f} | {theirs:.0f}, from {loop.runs} runs | {theirs / ours:.1f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stressrun", type=Path, default=ROOT / "target/release/stressrun")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--seconds", type=float, default=60, help="how long `stress` may run")
+    commands = parser.add_subparsers(required=True)
+    command = commands.add_parser("specimens", help="time to the first failure, and replay rate")
+    command.add_argument("names", nargs="*", help="specimens or groups (default: heap race)")
+    command.add_argument("--seeds", type=int, default=5)
+    command.set_defaults(measure=specimens)
+    command = commands.add_parser("throughput", help="time for many trials of a correct script")
+    command.add_argument("script", type=Path)
+    command.add_argument("--python", default=sys.executable)
+    command.add_argument("--iters", type=int, default=5000)
+    command.set_defaults(measure=throughput)
+    options = parser.parse_args()
+    if not shutil.which(STRESS):
+        sys.exit(f"{STRESS} is not on PATH; Debian has it in golang-golang-x-tools")
+    if not options.stressrun.exists():
+        sys.exit(f"{options.stressrun} does not exist; run `cargo build --release`")
+    os.environ.pop("RUST_BACKTRACE", None)
+    with tempfile.TemporaryDirectory() as scratch:
+        options.measure(Bench(options.stressrun.resolve(), options.jobs, Path(scratch)), options)
+
+
+if __name__ == "__main__":
+    main()

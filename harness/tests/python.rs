@@ -1,0 +1,139 @@
+//! Python scripts behave as under `python script.py`, and shrink, in every supported interpreter.
+
+mod support;
+
+use std::path::PathBuf;
+use support::{Sandbox, items, number, text};
+
+/// `python3`, and one of each version from 3.8 on that pyenv has.
+fn interpreters() -> Vec<String> {
+    let home = std::env::home_dir().unwrap_or_default();
+    let root = std::env::var_os("PYENV_ROOT").map_or(home.join(".pyenv"), PathBuf::from);
+    let installed: Vec<_> = root.join("versions").read_dir().into_iter().flatten().flatten().collect();
+    let of_version = |minor| {
+        let prefix = format!("3.{minor}.");
+        let found = installed.iter().find(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))?;
+        Some(found.path().join("bin/python").to_str()?.to_owned())
+    };
+    let found: Vec<_> = (8..=13).filter_map(of_version).collect();
+    if found.is_empty() { vec!["python3".into()] } else { found }
+}
+
+const FAITHFUL: &str = r#""""The docstring."""
+from __future__ import annotations
+import sys
+early = set(sys.modules)
+import atexit, os
+import pickle
+import multiprocessing
+import beside
+
+class Point:
+    x: NotDefined
+
+def double(n):
+    return 2 * n
+
+assert __name__ in ("__main__", "__mp_main__") and __doc__ == "The docstring."
+assert sys._getframe().f_lineno == 16
+assert type(pickle.loads(pickle.dumps(Point()))) is Point
+if __name__ == "__main__":
+    assert os.path.samefile(__file__, "app/script.py")
+    assert sys.argv == ["app/script.py", "--flag", "two words"]
+    assert os.path.samefile(sys.path[0], "app")
+    assert sys.stdin.read() == ""
+    assert {name for name in globals() if not name.startswith("__")} == {
+        "annotations", "sys", "early", "atexit", "os", "pickle", "multiprocessing", "beside", "Point", "double"}
+    child = multiprocessing.get_context("spawn").Process(target=double, args=(1,))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+"#;
+
+#[test]
+fn a_script_sees_what_it_would_under_plain_python() {
+    let sandbox = Sandbox::new().with("app/script.py", FAITHFUL).with("app/beside.py", "");
+    for python in interpreters() {
+        let target = ["--python", &python, "app/script.py", "--flag", "two words"];
+        let summary = sandbox.hunt("--iters 12", &target).exits(0).json();
+        assert!(items(&summary["artefacts"]).is_empty(), "{python}: {summary:#}");
+    }
+}
+
+/// `late` crashes when it is imported before `early`.
+fn order_bug() -> Sandbox {
+    Sandbox::new()
+        .with("app.py", "import json\nimport early, csv\nimport late\n\nrows = [1, 2]\nprint(json.dumps(rows))\n")
+        .with("late.py", "import os, sys\ndef start():\n    os.abort()\nwas_first = 'early' not in sys.modules\n")
+        .with("early.py", "import sys\nif 'late' in sys.modules:\n    sys.modules['late'].start()\n")
+}
+
+#[test]
+fn an_order_bug_shrinks_to_a_script_that_fails_under_plain_python() {
+    let sandbox = order_bug();
+    for python in interpreters() {
+        let flags = "--time 4m --max-failures 1 --vary order";
+        let summary = sandbox.hunt(flags, &["--python", &python, "app.py"]).exits(1).json();
+        let finding = &summary["findings"][0];
+        assert_eq!(summary["as_written"]["failures"], 0);
+        assert_eq!((text(&finding["signal"]), &finding["in_your_order"]), ("SIGABRT", &false.into()));
+        assert_eq!((text(&finding["python"][0]["function"]), number(&finding["python"][0]["line"])), ("start", 3));
+        assert_eq!(text(&finding["minimal"]["repro"]).trim(), "import late\nimport early", "{python}");
+        let case = text(&finding["minimal"]["case"]);
+        assert_eq!(sandbox.program(&python, &[&format!("{case}/repro.py")]).code, None, "it must die of a signal");
+    }
+}
+
+#[test]
+fn a_case_replays_after_it_is_moved_away_from_its_project() {
+    let (project, elsewhere) = (order_bug(), Sandbox::new());
+    let summary = project.hunt("--time 4m --max-failures 1 --vary order", &["app.py"]).exits(1).json();
+    let case = project.path().join(text(&summary["findings"][0]["minimal"]["case"]));
+    elsewhere.program("cp", &["-r", case.to_str().unwrap(), "it's a case"]).exits(0);
+    drop(project);
+    let replay = elsewhere.stressrun(&["replay", "it's a case", "--iters", "5", "--json"]).exits(1).json();
+    assert_eq!((number(&replay["trials"]), number(&replay["matching"])), (5, 5));
+    assert_eq!(elsewhere.program("sh", &["it's a case/repro.sh"]).code, None, "it must die of a signal");
+}
+
+#[test]
+fn forks_run_the_late_steps_more_often_than_the_imports() {
+    let sandbox = Sandbox::new().with("app.py", "import slow\nslow.work()\n");
+    let sandbox = sandbox.with("slow.py", "import time\ntime.sleep(0.05)\ndef work(): pass\n");
+    let summary = sandbox.hunt("--iters 600", &["app.py"]).exits(0).json();
+    assert_eq!(summary["trials"], 600);
+    assert!((100..600).contains(&number(&summary["starts"])), "{summary:#}");
+    assert!(number(&summary["steps"][1]["runs"]) > number(&summary["steps"][0]["runs"]), "{summary:#}");
+}
+
+#[test]
+fn a_crash_in_an_exit_handler_is_found_at_shutdown() {
+    let sandbox = Sandbox::new().with("app.py", "import atexit, os\natexit.register(os.abort)\n");
+    let summary = sandbox.hunt("--iters 10 --no-shrink", &["app.py"]).exits(1).json();
+    assert_eq!(summary["findings"][0]["at_shutdown"], true, "{summary:#}");
+}
+
+#[test]
+fn an_import_is_opened_up_and_a_function_body_is_shrunk() {
+    let script = "import big\ndef main():\n    print('a')\n    total = 1 + 1\n    big.run()\n    print('b')\nmain()\n";
+    let sandbox = Sandbox::new().with("body.py", script).with("big.py", "import os\ndef run():\n    os.abort()\n");
+    let sandbox = sandbox.with("outer.py", "import json, inner, csv\n").with("inner.py", "import os\nos.abort()\n");
+    let sandbox = sandbox.with("nested.py", "from outer import json\n");
+    let repro = |script| {
+        let summary = sandbox.hunt("--iters 4", &[script]).exits(1).json();
+        text(&summary["findings"][0]["minimal"]["repro"]).split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(repro("body.py"), "import big def main(): big.run() main()");
+    assert_eq!(repro("nested.py"), "import inner");
+}
+
+#[test]
+fn an_optional_package_that_brings_the_crash_is_named() {
+    let sandbox = Sandbox::new()
+        .with("app.py", "import sys\nsys.path.append('site-packages')\nimport host\nhost.run()\n")
+        .with("host.py", "try:\n    import extra\nexcept ImportError:\n    extra = None\ndef run():\n    extra and extra.run()\n")
+        .with("site-packages/extra.py", "import os\ndef run():\n    os.abort()\n");
+    let summary = sandbox.hunt("--iters 4", &["app.py"]).exits(1).json();
+    let avoids = items(&summary["findings"][0]["avoids"]);
+    assert!(avoids.iter().any(|avoid| avoid["change"] == "hidden when `extra` is not installed"), "{summary:#}");
+}

@@ -1,0 +1,107 @@
+//! Every specimen in targets/ gets its expected answer, and no correct program gets a finding.
+//!
+//! A hunt ends at its first failure and may take minutes, over a hundred times what it needs, so a
+//! busy machine does not fail these tests.
+
+mod support;
+
+use serde_json::Value;
+use support::{Specimen, Twin, items, number, text};
+
+const UNTIL_FOUND: &str = "--time 4m --max-failures 1";
+
+/// Hunts until the bug shows, and returns the finding.
+fn found(name: &str, specimen: &Specimen, flags: &str) -> Value {
+    println!("hunting {name}");
+    let finding = specimen.hunt(&format!("{UNTIL_FOUND} {flags}")).exits(1).json()["findings"][0].clone();
+    assert!(specimen.list("kinds").unwrap().contains(&text(&finding["kind"])), "{name}: {finding:#}");
+    finding
+}
+
+fn assert_replays(name: &str, specimen: &Specimen, finding: &Value) {
+    // At the lowest rate among the specimens, one in ten, all would pass once in a billion.
+    let runs = if number(&finding["minimal"]["failures"]) == number(&finding["minimal"]["trials"]) { "20" } else { "200" };
+    let replay = specimen.sandbox.stressrun(&["replay", text(&finding["minimal"]["case"]), "--json", "-n", runs]);
+    assert!(number(&replay.exits(1).json()["matching"]) > 0, "{name}");
+}
+
+fn functions(frames: &Value) -> String {
+    items(frames).iter().map(|frame| text(&frame["function"])).collect::<Vec<_>>().join(" < ")
+}
+
+#[test]
+fn basic_bugs_are_found() {
+    for name in Specimen::names("basic") {
+        found(&name, &Specimen::new(&name, Twin::Buggy), "--no-shrink");
+    }
+}
+
+#[test]
+fn bugs_of_each_factor_shrink_to_what_they_need() {
+    for name in ["unique_symbol", "unique_symbol_load", "hash_seed", "layout_sign", "env_dependent", "check_then_act"] {
+        let specimen = Specimen::new(name, Twin::Buggy);
+        let finding = found(name, &specimen, "");
+        let needs: Vec<_> = items(&finding["minimal"]["needs"]).iter().map(text).collect();
+        let expected = specimen.list("needs").unwrap_or_default();
+        assert!(expected.iter().all(|factor| needs.contains(factor)), "{name}: {finding:#}");
+        if let Some(most) = specimen.expected.get("statements").and_then(toml::Value::as_integer) {
+            let statements = text(&finding["minimal"]["repro"]).lines().filter(|line| line.starts_with(char::is_alphabetic));
+            assert!(statements.count() as i64 <= most, "{name}: {finding:#}");
+        }
+        assert_replays(name, &specimen, &finding);
+    }
+}
+
+#[test]
+fn heap_bugs_name_the_guilty_function_and_where_the_block_was_freed() {
+    for name in Specimen::names("heap") {
+        let specimen = Specimen::new(&name, Twin::Buggy);
+        let finding = found(&name, &specimen, "");
+        let access = functions(&finding["heap"]["access"]) + &functions(&finding["frames"]);
+        for (key, stack) in [("guilty", access), ("freed_in", functions(&finding["heap"]["freed"]))] {
+            let expected = specimen.expected.get(key).and_then(toml::Value::as_str).unwrap_or_default();
+            assert!(stack.contains(expected), "{name} lacks {key} = {expected}: {finding:#}");
+        }
+        assert_replays(&name, &specimen, &finding);
+    }
+}
+
+#[test]
+fn races_are_found() {
+    for name in Specimen::names("race") {
+        found(&name, &Specimen::new(&name, Twin::Buggy), "--no-shrink");
+    }
+}
+
+#[test]
+fn a_deadlock_is_recognized_before_its_timeout_with_every_stack() {
+    let finding = found("lock_order", &Specimen::new("lock_order", Twin::Buggy), "--no-shrink --timeout 1h");
+    assert_eq!(finding["title"], "deadlock");
+    let waiting = items(&finding["threads"]).iter().filter(|thread| thread["waits_for"].is_number());
+    assert_eq!(waiting.filter(|thread| !items(&thread["frames"]).is_empty()).count(), 2, "{finding:#}");
+}
+
+#[test]
+fn two_bugs_are_two_findings() {
+    let summary = Specimen::new("two_bugs", Twin::Buggy).hunt("--iters 3000 --shrink-time 3s").exits(1).json();
+    assert_eq!(items(&summary["findings"]).len(), 2, "{summary:#}");
+}
+
+fn assert_pass(groups: &[&str]) {
+    for name in groups.iter().flat_map(|group| Specimen::names(group)) {
+        println!("hunting {name}");
+        // Several jobs, since some of these mostly sleep.
+        let summary = Specimen::new(&name, Twin::Fixed).hunt("--iters 200 --time 3s --jobs 4").exits(0).json();
+        assert!(number(&summary["trials"]) > 0);
+    }
+}
+
+#[test]
+fn fixed_twins_pass() {
+    assert_pass(&["basic", "heap", "race", "cause"]);
+}
+
+#[test]
+fn correct_programs_that_are_hostile_to_stress_pass() {
+    assert_pass(&["correct"]);
+}
