@@ -12,7 +12,8 @@ fn interpreters() -> Vec<String> {
     let installed: Vec<_> = root.join("versions").read_dir().into_iter().flatten().flatten().collect();
     let of_version = |minor| {
         let prefix = format!("3.{minor}.");
-        let found = installed.iter().find(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))?;
+        let found =
+            installed.iter().find(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))?;
         Some(found.path().join("bin/python").to_str()?.to_owned())
     };
     let found: Vec<_> = (8..=13).filter_map(of_version).collect();
@@ -63,8 +64,14 @@ fn a_script_sees_what_it_would_under_plain_python() {
 /// `late` crashes when it is imported before `early`.
 fn order_bug() -> Sandbox {
     Sandbox::new()
-        .with("app.py", "import json\nimport early, csv\nimport late\n\nrows = [1, 2]\nprint(json.dumps(rows))\n")
-        .with("late.py", "import os, sys\ndef start():\n    os.abort()\nwas_first = 'early' not in sys.modules\n")
+        .with(
+            "app.py",
+            "import json\nimport early, csv\nimport late\n\nrows = [1, 2]\nprint(json.dumps(rows))\n",
+        )
+        .with(
+            "late.py",
+            "import os, sys\ndef start():\n    os.abort()\nwas_first = 'early' not in sys.modules\n",
+        )
         .with("early.py", "import sys\nif 'late' in sys.modules:\n    sys.modules['late'].start()\n")
 }
 
@@ -77,10 +84,17 @@ fn an_order_bug_shrinks_to_a_script_that_fails_under_plain_python() {
         let finding = &summary["findings"][0];
         assert_eq!(summary["as_written"]["failures"], 0);
         assert_eq!((text(&finding["signal"]), &finding["in_your_order"]), ("SIGABRT", &false.into()));
-        assert_eq!((text(&finding["python"][0]["function"]), number(&finding["python"][0]["line"])), ("start", 3));
+        assert_eq!(
+            (text(&finding["python"][0]["function"]), number(&finding["python"][0]["line"])),
+            ("start", 3)
+        );
         assert_eq!(text(&finding["minimal"]["repro"]).trim(), "import late\nimport early", "{python}");
         let case = text(&finding["minimal"]["case"]);
-        assert_eq!(sandbox.program(&python, &[&format!("{case}/repro.py")]).code, None, "it must die of a signal");
+        assert_eq!(
+            sandbox.program(&python, &[&format!("{case}/repro.py")]).code,
+            None,
+            "it must die of a signal"
+        );
     }
 }
 
@@ -115,9 +129,12 @@ fn a_crash_in_an_exit_handler_is_found_at_shutdown() {
 
 #[test]
 fn an_import_is_opened_up_and_a_function_body_is_shrunk() {
-    let script = "import big\ndef main():\n    print('a')\n    total = 1 + 1\n    big.run()\n    print('b')\nmain()\n";
-    let sandbox = Sandbox::new().with("body.py", script).with("big.py", "import os\ndef run():\n    os.abort()\n");
-    let sandbox = sandbox.with("outer.py", "import json, inner, csv\n").with("inner.py", "import os\nos.abort()\n");
+    let script =
+        "import big\ndef main():\n    print('a')\n    total = 1 + 1\n    big.run()\n    print('b')\nmain()\n";
+    let sandbox =
+        Sandbox::new().with("body.py", script).with("big.py", "import os\ndef run():\n    os.abort()\n");
+    let sandbox =
+        sandbox.with("outer.py", "import json, inner, csv\n").with("inner.py", "import os\nos.abort()\n");
     let sandbox = sandbox.with("nested.py", "from outer import json\n");
     let repro = |script| {
         let summary = sandbox.hunt("--iters 4", &[script]).exits(1).json();
@@ -135,5 +152,8 @@ fn an_optional_package_that_brings_the_crash_is_named() {
         .with("site-packages/extra.py", "import os\ndef run():\n    os.abort()\n");
     let summary = sandbox.hunt("--iters 4", &["app.py"]).exits(1).json();
     let avoids = items(&summary["findings"][0]["avoids"]);
-    assert!(avoids.iter().any(|avoid| avoid["change"] == "hidden when `extra` is not installed"), "{summary:#}");
+    assert!(
+        avoids.iter().any(|avoid| avoid["change"] == "hidden when `extra` is not installed"),
+        "{summary:#}"
+    );
 }

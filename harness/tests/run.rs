@@ -20,7 +20,12 @@ fn only_finding(ran: Ran) -> Value {
 }
 
 fn wait_until(is_done: impl Fn() -> bool) {
-    let is_reached = (0..12_000).any(|_| is_done() || { std::thread::sleep(Duration::from_millis(10)); false });
+    let is_reached = (0..12_000).any(|_| {
+        is_done() || {
+            std::thread::sleep(Duration::from_millis(10));
+            false
+        }
+    });
     assert!(is_reached, "nothing happened for two minutes");
 }
 
@@ -35,7 +40,8 @@ fn a_passing_run_gives_an_upper_bound_and_logs_every_trial() {
     assert_eq!((number(&summary["format"]), number(&summary["starts"])), (1, 96));
     assert!((summary["as_written"]["ci95"][1].as_f64().unwrap() - 0.0377).abs() < 1e-4);
     assert_eq!(serde_json::from_str::<Value>(&sandbox.read("run/summary.json")).unwrap(), summary);
-    let log: Vec<Value> = sandbox.read("run/trials.jsonl").lines().map(|line| line.parse().unwrap()).collect();
+    let log: Vec<Value> =
+        sandbox.read("run/trials.jsonl").lines().map(|line| line.parse().unwrap()).collect();
     assert_eq!(log.len(), 96);
     assert!(log.iter().all(|line| line["format"] == 1 && line["purpose"] == "as_written"));
 }
@@ -47,7 +53,9 @@ fn the_kinds_of_failure_are_told_apart() {
         .with("hang.py", "while True:\n    pass\n")
         .with("exception.py", "{}['key']\n")
         .with("exit.py", "raise SystemExit(3)\n");
-    for (kind, title) in [("crash", "SIGSEGV"), ("hang", "timeout"), ("exception", "KeyError"), ("exit", "exit status 3")] {
+    for (kind, title) in
+        [("crash", "SIGSEGV"), ("hang", "timeout"), ("exception", "KeyError"), ("exit", "exit status 3")]
+    {
         let timeout = if kind == "hang" { "0.5s" } else { "2m" };
         let flags = format!("--iters 2 --vary none --no-shrink --timeout {timeout}");
         let finding = only_finding(sandbox.hunt(&flags, &[&format!("{kind}.py")]));
@@ -65,14 +73,17 @@ fn output_can_fail_a_trial_or_excuse_it() {
 
 #[test]
 fn a_crash_in_a_child_has_its_stack() {
-    let sandbox = Sandbox::new().with_program("void fault(void) { *(volatile int *)0 = 1; }\nint main() { fault(); }");
-    let finding = only_finding(sandbox.hunt("--iters 10 --no-shrink", &["--", "sh", "-c", "./main || exit 1"]));
+    let sandbox =
+        Sandbox::new().with_program("void fault(void) { *(volatile int *)0 = 1; }\nint main() { fault(); }");
+    let finding =
+        only_finding(sandbox.hunt("--iters 10 --no-shrink", &["--", "sh", "-c", "./main || exit 1"]));
     assert_eq!((&finding["in_child"], text(&finding["frames"][0]["function"])), (&true.into(), "fault"));
 }
 
 #[test]
 fn what_cannot_run_gets_one_message_and_leaves_no_folder() {
-    let sandbox = Sandbox::new().with("syntax.py", "x = 1\ndef f(:\n").with("absent.py", "import not_a_package\n");
+    let sandbox =
+        Sandbox::new().with("syntax.py", "x = 1\ndef f(:\n").with("absent.py", "import not_a_package\n");
     let mistakes: [(&[&str], &str); 9] = [
         (&["missing.py"], "cannot read missing.py"),
         (&["syntax.py"], "syntax.py:2"),
@@ -101,7 +112,8 @@ fn a_folder_that_holds_files_is_not_written_to() {
 
 #[test]
 fn the_users_preload_and_tunables_are_added_to() {
-    let script = r#"case "$LD_PRELOAD $GLIBC_TUNABLES" in libm.so.6*glibc.malloc.top_pad=8*) ;; *) exit 1;; esac"#;
+    let script =
+        r#"case "$LD_PRELOAD $GLIBC_TUNABLES" in libm.so.6*glibc.malloc.top_pad=8*) ;; *) exit 1;; esac"#;
     let sandbox = Sandbox::new();
     let mut command = sandbox.command(BINARY, &["--iters", "200", "--json", "--", "sh", "-c", script]);
     command.env("LD_PRELOAD", "libm.so.6").env("GLIBC_TUNABLES", "glibc.malloc.top_pad=8");
@@ -111,7 +123,8 @@ fn the_users_preload_and_tunables_are_added_to() {
 #[test]
 fn an_empty_value_unsets_a_variable() {
     let sandbox = Sandbox::new();
-    let mut command = sandbox.command(BINARY, &["--json", "--env", "MODE=a,", "--vary", "env", "--iters", "200"]);
+    let mut command =
+        sandbox.command(BINARY, &["--json", "--env", "MODE=a,", "--vary", "env", "--iters", "200"]);
     command.args(["--", "sh", "-c", r#"[ "${MODE+set}" ]"#]).env("MODE", "b");
     assert_eq!(only_finding(command.output().unwrap().into())["minimal"]["needs"][0], "env");
 }
@@ -138,7 +151,8 @@ fn nothing_outlives_its_trial() {
 #[test]
 fn nothing_outlives_a_killed_harness() {
     let sandbox = Sandbox::new().with("pids", "");
-    let mut command = sandbox.command(BINARY, &["--", "sh", "-c", "setsid sleep 300 & echo $! >> pids; wait"]);
+    let mut command =
+        sandbox.command(BINARY, &["--", "sh", "-c", "setsid sleep 300 & echo $! >> pids; wait"]);
     let mut harness = command.stderr(Stdio::null()).spawn().unwrap();
     wait_until(|| sandbox.read("pids").ends_with('\n'));
     harness.kill().and_then(|()| harness.wait()).unwrap();
@@ -159,9 +173,11 @@ fn ctrl_c_prints_what_is_known() {
 
 #[test]
 fn a_saved_run_is_shrunk_later_and_opens_in_gdb() {
-    let source = "#include <stdlib.h>\nvoid guilty(void) { if (getenv(\"MODE\")) abort(); }\nint main() { guilty(); }";
+    let source =
+        "#include <stdlib.h>\nvoid guilty(void) { if (getenv(\"MODE\")) abort(); }\nint main() { guilty(); }";
     let sandbox = Sandbox::new().with_program(source);
-    let finding = only_finding(sandbox.hunt("--iters 100 --env MODE=on --no-shrink --out run", &["--", "./main"]));
+    let finding =
+        only_finding(sandbox.hunt("--iters 100 --env MODE=on --no-shrink --out run", &["--", "./main"]));
     assert!(finding["minimal"].is_null());
     let finding = only_finding(sandbox.stressrun(&["shrink", "run", "--json"]));
     assert_eq!(items(&finding["minimal"]["needs"]), ["env"]);
@@ -175,7 +191,8 @@ fn a_saved_run_is_shrunk_later_and_opens_in_gdb() {
 #[test]
 fn the_demo_finds_and_shrinks_a_crash() {
     let sandbox = Sandbox::new();
-    let mut demo = sandbox.command(support::repository().join("demo"), &["--time", "4m", "--max-failures", "1"]);
+    let mut demo =
+        sandbox.command(support::repository().join("demo"), &["--time", "4m", "--max-failures", "1"]);
     let ran = Ran::from(demo.env("STRESSRUN", BINARY).output().unwrap()).exits(0);
     assert!(ran.stdout.contains("smallest repro"), "{}", ran.stdout);
 }

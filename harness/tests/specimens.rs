@@ -20,8 +20,13 @@ fn found(name: &str, specimen: &Specimen, flags: &str) -> Value {
 
 fn assert_replays(name: &str, specimen: &Specimen, finding: &Value) {
     // At the lowest rate among the specimens, one in ten, all would pass once in a billion.
-    let runs = if number(&finding["minimal"]["failures"]) == number(&finding["minimal"]["trials"]) { "20" } else { "200" };
-    let replay = specimen.sandbox.stressrun(&["replay", text(&finding["minimal"]["case"]), "--json", "-n", runs]);
+    let runs = if number(&finding["minimal"]["failures"]) == number(&finding["minimal"]["trials"]) {
+        "20"
+    } else {
+        "200"
+    };
+    let replay =
+        specimen.sandbox.stressrun(&["replay", text(&finding["minimal"]["case"]), "--json", "-n", runs]);
     assert!(number(&replay.exits(1).json()["matching"]) > 0, "{name}");
 }
 
@@ -38,14 +43,18 @@ fn basic_bugs_are_found() {
 
 #[test]
 fn bugs_of_each_factor_shrink_to_what_they_need() {
-    for name in ["unique_symbol", "unique_symbol_load", "hash_seed", "layout_sign", "env_dependent", "check_then_act"] {
+    for name in
+        ["unique_symbol", "unique_symbol_load", "hash_seed", "layout_sign", "env_dependent", "check_then_act"]
+    {
         let specimen = Specimen::new(name, Twin::Buggy);
         let finding = found(name, &specimen, "");
         let needs: Vec<_> = items(&finding["minimal"]["needs"]).iter().map(text).collect();
         let expected = specimen.list("needs").unwrap_or_default();
         assert!(expected.iter().all(|factor| needs.contains(factor)), "{name}: {finding:#}");
         if let Some(most) = specimen.expected.get("statements").and_then(toml::Value::as_integer) {
-            let statements = text(&finding["minimal"]["repro"]).lines().filter(|line| line.starts_with(char::is_alphabetic));
+            let statements = text(&finding["minimal"]["repro"])
+                .lines()
+                .filter(|line| line.starts_with(char::is_alphabetic));
             assert!(statements.count() as i64 <= most, "{name}: {finding:#}");
         }
         assert_replays(name, &specimen, &finding);
@@ -83,7 +92,8 @@ fn a_deadlock_is_recognized_before_its_timeout_with_every_stack() {
 
 #[test]
 fn two_bugs_are_two_findings() {
-    let summary = Specimen::new("two_bugs", Twin::Buggy).hunt("--iters 3000 --shrink-time 3s").exits(1).json();
+    let summary =
+        Specimen::new("two_bugs", Twin::Buggy).hunt("--iters 3000 --shrink-time 3s").exits(1).json();
     assert_eq!(items(&summary["findings"]).len(), 2, "{summary:#}");
 }
 
@@ -91,7 +101,8 @@ fn assert_pass(groups: &[&str]) {
     for name in groups.iter().flat_map(|group| Specimen::names(group)) {
         println!("hunting {name}");
         // Several jobs, since some of these mostly sleep.
-        let summary = Specimen::new(&name, Twin::Fixed).hunt("--iters 200 --time 3s --jobs 4").exits(0).json();
+        let summary =
+            Specimen::new(&name, Twin::Fixed).hunt("--iters 200 --time 3s --jobs 4").exits(0).json();
         assert!(number(&summary["trials"]) > 0);
     }
 }

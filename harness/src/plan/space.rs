@@ -72,7 +72,7 @@ impl Space {
         let replaces_allocator = plan.alloc.heap.is_some() || plan.alloc.allocator.is_some();
         super::order::respects(&plan.order.permutation(self.steps.len()), &self.steps)
             && (self.can_watch_heap() || !replaces_allocator)
-&& plan.alloc.allocator.is_none_or(|allocator| self.allocators.contains(&allocator))
+            && plan.alloc.allocator.is_none_or(|allocator| self.allocators.contains(&allocator))
     }
 
     /// Whether the agent runs the target.

@@ -1,7 +1,7 @@
 //! Every way of drawing or simplifying a plan gives one that is safe to run and to store.
 
 use super::order::{inversions, toward_written};
-use super::*;
+use super::{Rng, *};
 use crate::target::{Program, Rules, StepKind, Target};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -17,7 +17,13 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
             let previous = steps.iter().rposition(|step| step.kind == StepKind::Statement);
             after.extend(previous.filter(|_| !is_import));
             let kind = if is_import { StepKind::Import } else { StepKind::Statement };
-            steps.push(Step { line: at as u32 + 1, source: format!("s{at}"), kind, after, ..Step::default() });
+            steps.push(Step {
+                line: at as u32 + 1,
+                source: format!("s{at}"),
+                kind,
+                after,
+                ..Step::default()
+            });
         }
         steps
     })
@@ -44,7 +50,8 @@ fn plans(space: &Space, seed: u64) -> Vec<Plan> {
 fn every_order_of_free_imports_is_drawn() {
     let import = Step { kind: StepKind::Import, ..Step::default() };
     let (space, rng) = (space(vec![import; 4], &[Factor::Order]), &mut Rng::seed_from_u64(1));
-    let orders: std::collections::HashSet<_> = (0..2000).map(|_| Plan::sample(&space, rng).sequence(4)).collect();
+    let orders: std::collections::HashSet<_> =
+        (0..2000).map(|_| Plan::sample(&space, rng).sequence(4)).collect();
     assert_eq!(orders.len(), 24);
 }
 

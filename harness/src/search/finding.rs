@@ -48,8 +48,8 @@ pub enum Artefact {
     Overlap,
     Dependency,
     Instrument,
-Allocator,
-Slow,
+    Allocator,
+    Slow,
 }
 
 impl Artefact {
@@ -60,7 +60,7 @@ impl Artefact {
             Self::Dependency => "only reordering shows it, so the statements depend on their order",
             Self::Instrument => "the target objects to being instrumented, so that was turned off",
             Self::Allocator => "only a replacement for glibc's allocator shows it, so that one was left out",
-Self::Slow => "the trial was only slow, and ends when given longer",
+            Self::Slow => "the trial was only slow, and ends when given longer",
         }
     }
 }
@@ -174,7 +174,7 @@ impl Finding {
         self.witnesses.push(witness);
         self.witnesses.sort_by_key(|witness| {
             let Witness { plan, depth, .. } = witness;
-(depth.is_some(), plan.alloc.allocator.is_some(), plan.order.is_reordered(), plan.factors().len())
+            (depth.is_some(), plan.alloc.allocator.is_some(), plan.order.is_reordered(), plan.factors().len())
         });
     }
 }

@@ -168,7 +168,10 @@ fn scout(lab: &mut Lab) -> Result<(), Halt> {
         lab.run_on(
             0,
             Purpose::Errand,
-            Request { probe: Probe::Survey { after_micros: 0, lead: crate::plan::site::Role::Spawned }, ..Request::default() },
+            Request {
+                probe: Probe::Survey { after_micros: 0, lead: crate::plan::site::Role::Spawned },
+                ..Request::default()
+            },
         )?;
     }
     Ok(())

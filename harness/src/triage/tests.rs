@@ -7,13 +7,23 @@ use proptest::test_runner::RngSeed;
 
 fn triage() -> Triage {
     let program = Program::Command { executable: "main".into(), words: Vec::new() };
-    Triage::new(&Target { program, steps: Vec::new(), folder: "/".into(), rules: Rules::default(), obstacle: None })
+    Triage::new(&Target {
+        program,
+        steps: Vec::new(),
+        folder: "/".into(),
+        rules: Rules::default(),
+        obstacle: None,
+    })
 }
 
 fn failure(triage: &mut Triage, end: End, crashes: Vec<Crash>, stderr: &str) -> Option<Failure> {
     let output = Output { stderr: stderr.into(), ..Output::default() };
     let mut outcome = Outcome { end, crashes, output, watched: true, ..Outcome::default() };
-    if let Verdict::Fail(failure) = triage.judge(&Plan::default(), &mut outcome) { Some(*failure) } else { None }
+    if let Verdict::Fail(failure) = triage.judge(&Plan::default(), &mut outcome) {
+        Some(*failure)
+    } else {
+        None
+    }
 }
 
 fn exit(code: i32, stderr: &str) -> Failure {
@@ -21,7 +31,8 @@ fn exit(code: i32, stderr: &str) -> Failure {
 }
 
 fn abort(functions: &[&str]) -> Crash {
-    let frame = |name: &&str| Frame { module: "main".into(), function: Some((*name).into()), ..Frame::default() };
+    let frame =
+        |name: &&str| Frame { module: "main".into(), function: Some((*name).into()), ..Frame::default() };
     let threads = vec![Thread { frames: functions.iter().map(frame).collect(), ..Thread::default() }];
     Crash { signal: libc::SIGABRT, threads, ..Crash::default() }
 }
@@ -42,7 +53,10 @@ KeyError: 'k'
 fn a_signature_skips_the_frames_that_report_a_failure() {
     let signature = |functions| aborted(functions, "").signature;
     let expected = signature(&["load", "main"]);
-    assert_eq!(signature(&["raise", "abort", "__cxa_throw", "operator delete(void*)", "load", "main"]), expected);
+    assert_eq!(
+        signature(&["raise", "abort", "__cxa_throw", "operator delete(void*)", "load", "main"]),
+        expected
+    );
     assert!(!signature(&["abort", "save", "main"]).matches(&expected));
 }
 
@@ -74,7 +88,9 @@ fn another_threads_traceback_is_not_why_the_program_ended() {
 
 #[test]
 fn a_panic_is_told_by_its_place_and_not_by_its_thread() {
-    let panic = |thread, line| exit(101, &format!("thread {thread} panicked at src/a.rs:{line}:5:\nboom\n")).signature;
+    let panic = |thread, line| {
+        exit(101, &format!("thread {thread} panicked at src/a.rs:{line}:5:\nboom\n")).signature
+    };
     assert_eq!(panic("'main' (17)", 3), panic("'worker' (18)", 3));
     assert_ne!(panic("'main' (17)", 3), panic("'main' (17)", 4));
 }
@@ -85,7 +101,10 @@ fn a_sanitizer_report_is_a_crash_with_a_stack() {
         #0 0x55 in load /a/main.c:7\n    #1 0x56 in main /a/main.c:12\n\n\
         SUMMARY: AddressSanitizer: heap-use-after-free /a/main.c:7 in load\n";
     let failure = exit(1, report);
-    assert_eq!((failure.kind(), failure.title.as_str()), (Kind::Crash, "AddressSanitizer: heap-use-after-free"));
+    assert_eq!(
+        (failure.kind(), failure.title.as_str()),
+        (Kind::Crash, "AddressSanitizer: heap-use-after-free")
+    );
     assert_eq!(failure.frames().iter().map(|frame| frame.line).collect::<Vec<_>>(), [Some(7), Some(12)]);
 }
 

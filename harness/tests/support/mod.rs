@@ -38,7 +38,8 @@ impl Ran {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}:\n{}\n{}", self.stdout, self.stderr))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}:\n{}\n{}", self.stdout, self.stderr))
     }
 }
 
@@ -85,7 +86,11 @@ impl Sandbox {
 
     /// A seeded run, with `flags` split at spaces.
     pub fn hunt(&self, flags: &str, target: &[&str]) -> Ran {
-        let args: Vec<_> = ["--json", "--seed", "7"].into_iter().chain(flags.split_whitespace()).chain(target.iter().copied()).collect();
+        let args: Vec<_> = ["--json", "--seed", "7"]
+            .into_iter()
+            .chain(flags.split_whitespace())
+            .chain(target.iter().copied())
+            .collect();
         self.stressrun(&args)
     }
 }
@@ -104,12 +109,18 @@ pub struct Specimen {
 
 impl Specimen {
     pub fn new(name: &str, twin: Twin) -> Self {
-        let (targets, built) = (repository().join("targets"), PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("targets"));
+        let (targets, built) =
+            (repository().join("targets"), PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("targets"));
         fs::create_dir_all(&built).unwrap();
         let lock = File::create(built.join(format!("{name}.lock"))).unwrap();
         lock.lock().unwrap();
         let sandbox = Sandbox::new();
-        sandbox.program("make", &["-s", "-C", targets.to_str().unwrap(), &format!("OUT={}", built.display()), name]).exits(0);
+        sandbox
+            .program(
+                "make",
+                &["-s", "-C", targets.to_str().unwrap(), &format!("OUT={}", built.display()), name],
+            )
+            .exits(0);
         let from = built.join(if twin == Twin::Buggy { "buggy" } else { "fixed" }).join(name).join(".");
         sandbox.program("cp", &["-a", from.to_str().unwrap(), "."]).exits(0);
         Self { sandbox, expected: Self::expectation(name) }
@@ -127,7 +138,10 @@ impl Specimen {
     }
 
     pub fn expectation(name: &str) -> toml::Table {
-        fs::read_to_string(repository().join("targets").join(name).join("expect.toml")).unwrap().parse().unwrap()
+        fs::read_to_string(repository().join("targets").join(name).join("expect.toml"))
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     /// A list in `expect.toml`.

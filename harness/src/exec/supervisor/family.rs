@@ -37,6 +37,10 @@ pub fn tasks(root: i32, snapshots: &[i32]) -> Vec<Task> {
 }
 
 pub fn kill_group(pid: i32) {
+    // A snapshot names its forks, and to `kill` these numbers would mean every process.
+    if pid <= 1 {
+        return;
+    }
     ptrace::kill(-pid, libc::SIGKILL);
     ptrace::kill(pid, libc::SIGKILL);
 }

@@ -70,7 +70,10 @@ impl Survey {
         Self {
             after: Duration::from_micros(after_micros.into()),
             begins_at: None,
-            begun: after_micros == 0, lead, lead_until: None, held: Vec::new(),
+            begun: after_micros == 0,
+            lead,
+            lead_until: None,
+            held: Vec::new(),
             process: None,
             steps: 0,
             walkers: HashMap::new(),

@@ -52,7 +52,8 @@ impl Tracer {
             disturbed: false,
             inspecting: Duration::ZERO,
             pauses: Pauses::new(&request.plan.timing),
-            survey: if let Probe::Survey { after_micros, lead } = request.probe { Some(Survey::new(after_micros, lead))
+            survey: if let Probe::Survey { after_micros, lead } = request.probe {
+                Some(Survey::new(after_micros, lead))
             } else {
                 None
             },
@@ -210,7 +211,8 @@ impl Tracer {
 
     pub fn tick(&mut self, now: Instant, tools: &mut Tools) {
         let mut released = self.pauses.tick(now, self.threads.iter().copied());
-        released.extend(self.survey.iter_mut().flat_map(|survey| survey.tick(now, self.threads.iter().copied())));
+        released
+            .extend(self.survey.iter_mut().flat_map(|survey| survey.tick(now, self.threads.iter().copied())));
         for tid in released {
             self.resume(tid, 0, tools);
         }

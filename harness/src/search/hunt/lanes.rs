@@ -139,7 +139,8 @@ impl Lanes {
             && space.can_trace
             && space.vary.contains(&Factor::Timing)
             && self.starts >= 2 << (2 * self.surveys).min(40)
-            && (self.surveys < 2 || self.survey_time * 8 <= total) {
+            && (self.surveys < 2 || self.survey_time * 8 <= total)
+        {
             // Each role leads once from the start. Later surveys begin anywhere.
             let latest = if self.surveys < 2 { 0 } else { space.typical.as_micros() as u32 / 2 };
             let lead = if self.surveys.is_multiple_of(2) { Role::Spawned } else { Role::Main };

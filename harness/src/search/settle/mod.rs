@@ -56,10 +56,12 @@ pub fn settle(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result
             forks::Judgement::Unknown if order::may_be_to_blame(finding) => {
                 Status::Dismissed(Artefact::Dependency)
             }
-            forks::Judgement::Unknown if allocator::is_suspect(finding) && allocator::is_to_blame(lab, finding, context)? => {
-Status::Dismissed(Artefact::Allocator)
-}
-forks::Judgement::Unknown => Status::Unconfirmed,
+            forks::Judgement::Unknown
+                if allocator::is_suspect(finding) && allocator::is_to_blame(lab, finding, context)? =>
+            {
+                Status::Dismissed(Artefact::Allocator)
+            }
+            forks::Judgement::Unknown => Status::Unconfirmed,
         },
     };
     lab.timeouts.hang_is_known |= finding.status == Status::Confirmed && finding.example.is_timeout();
@@ -116,8 +118,8 @@ fn judge_shown(lab: &mut Lab, finding: &mut Finding, plan: Plan, context: &Conte
         return Err(halt);
     }
     Ok(if allocator::is_to_blame(lab, finding, context)? {
-Status::Dismissed(Artefact::Allocator)
-} else if instruments::are_to_blame(lab, finding, &plan, context)? {
+        Status::Dismissed(Artefact::Allocator)
+    } else if instruments::are_to_blame(lab, finding, &plan, context)? {
         Status::Dismissed(Artefact::Instrument)
     } else if order::is_to_blame(lab, finding, &plan, context)? {
         Status::Dismissed(Artefact::Dependency)

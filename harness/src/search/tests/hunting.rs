@@ -54,7 +54,8 @@ fn a_failure_of_overlapping_runs_alone_is_an_artefact() {
 
 #[test]
 fn a_failure_of_another_allocator_alone_is_an_artefact() {
-    let is_replaced = |scene: Scene| crash_if(scene.request.plan.alloc.allocator == Some(Allocator::Checking));
+    let is_replaced =
+        |scene: Scene| crash_if(scene.request.plan.alloc.allocator == Some(Allocator::Checking));
     assert_eq!(statuses(&Factor::ALL, is_replaced), [Status::Dismissed(Artefact::Allocator)]);
 }
 

@@ -40,7 +40,11 @@ fn reaches_the_minimum(rate: f64, runs: u64) {
             let is_whole = needed.iter().all(|step| !scene.request.plan.cut.dropped.contains(step));
             crash_if(is_whole && scene.rng.random_bool(rate))
         });
-        println!("rate {rate}, seed {seed}: {trials} trials, {:?} {:?}", plan.sequence(STEPS), plan.factors());
+        println!(
+            "rate {rate}, seed {seed}: {trials} trials, {:?} {:?}",
+            plan.sequence(STEPS),
+            plan.factors()
+        );
         plan.sequence(STEPS) == needed && trials <= budget(rate)
     };
     let successes = (0..runs).filter(succeeds).count() as u64;
@@ -75,11 +79,12 @@ fn only_the_needed_swap_and_factor_are_left() {
 
 #[test]
 fn a_cut_never_swaps_the_bug_for_another() {
-    let (plan, _) = shrink(1, |scene| match [5, 9].map(|step| scene.request.plan.cut.dropped.contains(&step)) {
-        [false, false] => crash("bug"),
-        [true, false] => crash("another_bug"),
-        _ => pass(),
-    });
+    let (plan, _) =
+        shrink(1, |scene| match [5, 9].map(|step| scene.request.plan.cut.dropped.contains(&step)) {
+            [false, false] => crash("bug"),
+            [true, false] => crash("another_bug"),
+            _ => pass(),
+        });
     assert_eq!(plan.sequence(STEPS), [5, 9]);
 }
 
