@@ -16,7 +16,7 @@ const FORKS: usize = 5;
 
 pub enum Judgement {
     /// A fresh start of this plan showed it.
-    Fresh(Plan),
+    Fresh(Box<Plan>),
     Artefact,
     Unknown,
 }
@@ -43,7 +43,7 @@ pub fn judge(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result<
         })?;
         if let Some(failure) = sample.example {
             finding.add_witness(Witness::fresh(plan.clone(), &failure));
-            return Ok(Judgement::Fresh(plan));
+            return Ok(Judgement::Fresh(plan.into()));
         }
         fresh += sample.tally;
         if showing >= PARENTS_NEEDED && forked.chance_of_lead_over(fresh) < SIGNIFICANT {

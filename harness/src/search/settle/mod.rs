@@ -41,14 +41,14 @@ impl Context<'_> {
 /// No trial or snapshot may be alive.
 pub fn settle(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result<(), Halt> {
     finding.status = match alone(lab, finding, context)? {
-        Alone::Shown(plan) => judge_shown(lab, finding, plan, context)?,
+        Alone::Shown(plan) => judge_shown(lab, finding, &plan, context)?,
         Alone::Slow => Status::Dismissed(Artefact::Slow),
         Alone::Absent if finding.seen_alone => {
             let plan = finding.witnesses[0].plan.clone();
-            judge_shown(lab, finding, plan, context)?
+            judge_shown(lab, finding, &plan, context)?
         }
         Alone::Absent => match forks::judge(lab, finding, context)? {
-            forks::Judgement::Fresh(plan) => judge_shown(lab, finding, plan, context)?,
+            forks::Judgement::Fresh(plan) => judge_shown(lab, finding, &plan, context)?,
             forks::Judgement::Artefact => Status::Dismissed(Artefact::Fork),
             forks::Judgement::Unknown if overlap::is_to_blame(lab, finding, context)? => {
                 Status::Dismissed(Artefact::Overlap)
@@ -69,7 +69,7 @@ pub fn settle(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result
 }
 
 enum Alone {
-    Shown(Plan),
+    Shown(Box<Plan>),
     Slow,
     Absent,
 }
@@ -101,7 +101,7 @@ fn alone(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result<Alon
             if let Some(failure) = trial.failure().filter(|_| trial.shows(finding.signature())) {
                 finding.improve(failure);
                 finding.add_witness(Witness::fresh(trial.request.plan.clone(), failure));
-                result = Some(Alone::Shown(trial.request.plan));
+                result = Some(Alone::Shown(trial.request.plan.into()));
             } else if may_be_slow && trial.outcome.elapsed > limit / 2 {
                 result = Some(Alone::Slow);
             }
@@ -111,7 +111,7 @@ fn alone(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result<Alon
     Ok(result.unwrap_or(Alone::Absent))
 }
 
-fn judge_shown(lab: &mut Lab, finding: &mut Finding, plan: Plan, context: &Context) -> Result<Status, Halt> {
+fn judge_shown(lab: &mut Lab, finding: &mut Finding, plan: &Plan, context: &Context) -> Result<Status, Halt> {
     if let Some(halt) =
         cannot_run(&finding.example, &lab.target).filter(|_| finding.as_written > 0 && !context.has_passed)
     {
@@ -119,9 +119,9 @@ fn judge_shown(lab: &mut Lab, finding: &mut Finding, plan: Plan, context: &Conte
     }
     Ok(if allocator::is_to_blame(lab, finding, context)? {
         Status::Dismissed(Artefact::Allocator)
-    } else if instruments::are_to_blame(lab, finding, &plan, context)? {
+    } else if instruments::are_to_blame(lab, finding, plan, context)? {
         Status::Dismissed(Artefact::Instrument)
-    } else if order::is_to_blame(lab, finding, &plan, context)? {
+    } else if order::is_to_blame(lab, finding, plan, context)? {
         Status::Dismissed(Artefact::Dependency)
     } else {
         Status::Confirmed

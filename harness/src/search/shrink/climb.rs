@@ -6,7 +6,7 @@
 use super::{PLENTY, Shrinker};
 use crate::exec::Request;
 use crate::plan::{Factor, Plan, Rng, Space};
-use crate::search::{Halt, Sample};
+use crate::search::{Batch, Halt, Sample};
 use crate::stats::{SequentialTest, Tally};
 use rand::RngExt;
 use std::collections::VecDeque;
@@ -16,6 +16,8 @@ use std::time::Duration;
 /// The climb ends when this many plans in a row, or this much time, have brought nothing.
 const PATIENCE: u32 = 400;
 const LEAST_WAIT: Duration = Duration::from_secs(3);
+/// A rate that is not worth raising.
+pub(super) const TOP: f64 = 0.97;
 
 impl Shrinker<'_, '_> {
     /// Starts from plans that have failed, the simplest first.
@@ -47,11 +49,26 @@ impl Shrinker<'_, '_> {
                 (idle, since) = (0, self.lab.now());
             }
         }
+        if self.tally.failures > 0 && self.rate() < TOP { self.measure_yardstick() } else { Ok(()) }
+    }
+
+    /// The best of many measurements is too high, and against it every harmless cut would look like a loss.
+    fn measure_yardstick(&mut self) -> Result<(), Halt> {
+        const FAILURES: u64 = 40;
+        let batch = Batch { least: 8, ..self.batch((2.0 * FAILURES as f64 / self.rate()) as u64) };
+        let request = Request::start(self.plan.clone());
+        let anew =
+            self.lab.sample(batch, &request, &self.signature, |tally| tally.failures >= FAILURES)?.tally;
+        if anew.failures >= FAILURES / 4 {
+            self.tally = anew;
+        } else {
+            self.tally += anew;
+        }
         Ok(())
     }
 
     fn is_at_top(&self) -> bool {
-        self.tally.failures > 0 && self.rate() >= 0.97 && !self.plan.timing.is_blind()
+        self.tally.failures > 0 && self.rate() >= TOP && !self.plan.timing.is_blind()
     }
 
     fn measure(&mut self, plan: &Plan) -> Result<Sample, Halt> {
@@ -119,7 +136,7 @@ impl Shrinker<'_, '_> {
         let (mut found, signature) = (None, self.signature.clone());
         let request = |number: u64, space: &Space, rng: &mut Rng| {
             let plan = &known[number as usize / 2 % known.len()];
-            Request::start(if number % 2 == 0 { plan.clone() } else { plan.nudged(space, rng) })
+            Request::start(if number.is_multiple_of(2) { plan.clone() } else { plan.nudged(space, rng) })
         };
         self.lab.series(self.batch(200_000), request, |_, trial| {
             found = trial.shows(&signature).then_some(trial.request.plan);

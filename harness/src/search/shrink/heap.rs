@@ -98,8 +98,8 @@ impl Shrinker<'_, '_> {
     ) -> Result<Option<(Plan, Failure)>, Halt> {
         let signature = failure.signature.clone();
         let is_it = |failure: &Failure| failure.signature.matches(&signature);
-        let keys: [(fn(&mut Heap) -> &mut Sample, u8); 2] =
-            [(|heap| &mut heap.sites, SITE_BITS), (|heap| &mut heap.sizes, SIZE_BITS)];
+        type Key = fn(&mut Heap) -> &mut Sample;
+        let keys: [(Key, u8); 2] = [(|heap| &mut heap.sites, SITE_BITS), (|heap| &mut heap.sizes, SIZE_BITS)];
         let mut heap = plan.alloc.heap.unwrap_or_default();
         // The quick way: if a guard page catches a block, blocks of its size alone should bring the failure.
         if let Some((guarded, caught)) = self.guard(&plan, heap, false)?

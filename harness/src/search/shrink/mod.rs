@@ -120,7 +120,7 @@ impl<'l, 'a> Shrinker<'l, 'a> {
             }
             self.within(0.6, Self::simplify)?;
             // With less in the way, a climb that had stalled may go on.
-            if self.rate() >= 0.97 || self.plan == before || !self.plan.has(Factor::Timing) {
+            if self.rate() >= climb::TOP || self.plan == before || !self.plan.has(Factor::Timing) {
                 break;
             }
         }
@@ -176,11 +176,11 @@ impl<'l, 'a> Shrinker<'l, 'a> {
         // Cuts mostly keep a failure or end it. Only pauses wear its rate down by degrees.
         let (closeness, odds_for_high) = match (is_rich, self.plan.has(Factor::Timing)) {
             (true, true) => (0.8, 200.0),
-            (true, false) => (0.5, 200.0),
+            (true, false) => (0.3, 200.0),
             (false, _) => (0.3, 25.0),
         };
         SequentialTest {
-            high: (rate * 0.9).max(rate * rate * 0.97),
+            high: (rate * 0.8).max(rate * rate * 0.97),
             low: (rate / 8.0).max(closeness * rate * rate),
             odds_for_high,
             odds_for_low: 12.0,

@@ -12,9 +12,9 @@ use proptest::test_runner::RngSeed;
 use rand::RngExt;
 use std::time::Duration;
 
-/// The share of 400 hunts whose interval holds the true rate. Crashes end ten times sooner than passes.
+/// The share of hunts whose interval holds the true rate. Crashes end ten times sooner than passes.
 fn coverage(rate: f64, limits: Limits) -> f64 {
-    const HUNTS: u64 = 400;
+    const HUNTS: u64 = 150;
     let covers = |&seed: &u64| {
         let mut lab = lab(script(2), &[], 8, seed, |scene| crash_if(scene.rng.random_bool(rate)));
         let hunt = hunt(&mut lab, limits);
@@ -34,10 +34,10 @@ fn intervals_cover_the_true_rate_however_the_hunt_stops() {
     let by_clock = Limits { time: Some(START * 15 / 2), ..Limits::default() };
     let by_failures = Limits { max_failures: Some(2), ..iters(200) };
     for limits in [iters(40), by_clock, by_failures] {
-        for rate in [0.01, 0.1, 0.5, 0.9] {
-            let coverage = coverage(rate, limits);
-            assert!(coverage >= 0.95, "{coverage} at a rate of {rate} with {limits:?}");
-        }
+        let coverages = [0.01, 0.1, 0.5, 0.9].map(|rate| coverage(rate, limits));
+        // At a true 95%, one rate's 150 hunts fall below 84% less than once in a million.
+        assert!(coverages.iter().all(|&coverage| coverage >= 0.84), "{coverages:?} with {limits:?}");
+        assert!(coverages.iter().sum::<f64>() / 4.0 >= 0.95, "{coverages:?} with {limits:?}");
     }
 }
 

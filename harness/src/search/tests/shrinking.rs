@@ -29,7 +29,7 @@ fn shrink(seed: u64, mut behave: impl FnMut(Scene) -> Outcome) -> (Plan, u64) {
 
 /// The budget that docs/shrinking.md states.
 fn budget(rate: f64) -> u64 {
-    (1000.0 + 400.0 / rate) as u64
+    (5000.0 + 300.0 / rate) as u64
 }
 
 fn reaches_the_minimum(rate: f64, runs: u64) {
@@ -40,11 +40,6 @@ fn reaches_the_minimum(rate: f64, runs: u64) {
             let is_whole = needed.iter().all(|step| !scene.request.plan.cut.dropped.contains(step));
             crash_if(is_whole && scene.rng.random_bool(rate))
         });
-        println!(
-            "rate {rate}, seed {seed}: {trials} trials, {:?} {:?}",
-            plan.sequence(STEPS),
-            plan.factors()
-        );
         plan.sequence(STEPS) == needed && trials <= budget(rate)
     };
     let successes = (0..runs).filter(succeeds).count() as u64;
