@@ -73,6 +73,7 @@ impl Common {
                 .jobs
                 .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get)),
             seed: self.seed.unwrap_or_else(|| rand::random_range(1..100_000)),
+            shard: None,
             vary: Factor::ALL.into(),
             env: Vec::new(),
             timeout: self.timeout,

@@ -5,6 +5,7 @@ use super::{Common, Error, Exit, values};
 use crate::plan::Factor;
 use crate::search::hunt::Limits;
 use crate::session::{self, Options};
+use crate::store::shard::{Shard, Slot};
 use crate::store::{RunFolder, TargetSpec};
 use crate::target::Rules;
 use clap::Args;
@@ -66,13 +67,16 @@ pub struct Run {
     /// The run's folder [default: a new one under stressrun-out/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Run the Ith of N shares of --iters, counting from 1; `merge` joins the runs
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Slot>,
     #[command(flatten)]
     common: Common,
 }
 
 impl Run {
     pub fn execute(self) -> Result<Exit, Error> {
-        let options = Options {
+        let mut options = Options {
             vary: self.vary.clone().map_or(Factor::ALL.into(), |factors| factors.0),
             env: self.env.clone(),
             shrink_time: (!self.no_shrink).then_some(self.shrink_time),
@@ -82,15 +86,22 @@ impl Run {
             return Err("--env lists values to vary, but --vary leaves out `env`".into());
         }
         let is_unbounded = self.iters.is_none() && self.time.is_none();
-        let limits = Limits {
+        let mut limits = Limits {
             iters: self.iters.or(is_unbounded.then_some(DEFAULT_ITERS)),
             time: self.time.or(is_unbounded.then_some(DEFAULT_TIME)),
             max_failures: self.max_failures,
             cold: self.cold,
         };
+        options.shard = self.shard.map(|slot| Shard::here(slot, limits.iters, self.common.seed.is_some()));
+        limits.iters = options.shard.as_ref().map_or(limits.iters, Shard::share);
+        if limits.iters == Some(0) {
+            return Err("--iters leaves this shard no trial; ask for at least one for each shard".into());
+        }
         let target = self.spec().open()?;
+        let suffix = self.shard.map(|Slot { index, count }| format!("-{index}of{count}"));
+        let name = target.name() + &suffix.unwrap_or_default();
         let progress = Progress::start(limits.iters, limits.time)?;
-        let folder = RunFolder::create(self.out.as_deref(), &target.name(), options.seed)?;
+        let folder = RunFolder::create(self.out.as_deref(), &name, options.seed)?;
         let summary = session::run(&target, limits, &options, folder, &progress);
         drop(progress);
         self.common.conclude(&summary?)

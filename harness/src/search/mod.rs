@@ -72,6 +72,9 @@ pub trait Observer {
         Ok(())
     }
 
+    /// The hunt's trials so far, and its failures that count toward its limit.
+    fn standing(&self, _trials: u64, _confirmed: u64) {}
+
     /// What the search turns to, such as "shrinking abort-libvocab-3f2a".
     fn phase(&self, _text: &str) {}
 

@@ -2,11 +2,14 @@
 
 use super::reduce::Reduced;
 use crate::exec::inspect::Frame;
+use crate::plan::Plan;
 use crate::search::hunt::Hunt;
 use crate::search::{Artefact, Finding, Lab, Status};
+use crate::stats::Tally;
 use crate::store::FORMAT;
+use crate::store::case::Repro;
 use crate::store::summary::{
-    ArtefactSummary, EffectSummary, Face, FindingSummary, HeapSummary, Rate, StepRuns, Summary,
+    ArtefactSummary, EffectSummary, Face, FindingSummary, HeapSummary, Rate, Stage, StepRuns, Summary,
 };
 use crate::target::{Program, Target};
 use crate::triage::{Failure, telling_frames};
@@ -126,6 +129,19 @@ fn heap(evidence: &Failure) -> Option<HeapSummary> {
         allocated: telling(&block.allocated),
         freed: fault.map(|fault| telling(&fault.freed)).unwrap_or_default(),
     })
+}
+
+/// Of neighbours that would read the same, the last.
+pub fn path(plans: &[(Plan, Tally)], target: &Target) -> Vec<Stage> {
+    let stage = |(plan, tally): &(Plan, Tally)| Stage {
+        lines: Repro::new(target, plan).text().lines().count(),
+        factors: plan.factors(),
+        tally: *tally,
+    };
+    let mut stages: Vec<_> = plans.iter().rev().map(stage).collect();
+    stages.dedup_by_key(|stage| (stage.lines, stage.factors.clone()));
+    stages.reverse();
+    stages
 }
 
 /// Gives each finding its case, and folds its faces into it.

@@ -11,6 +11,7 @@ use crate::plan::{Factor, Space};
 use crate::search::hunt::{Hunt, Limits};
 use crate::search::{Batch, Finding, Halt, Lab, Observer, Purpose, Status, Trial, Witness};
 use crate::store::case::Case;
+use crate::store::shard::Shard;
 use crate::store::summary::Summary;
 use crate::store::{FORMAT, RunFolder, SavedRun, StoreError, TargetSpec, TrialLog};
 use crate::target::Target;
@@ -35,6 +36,7 @@ impl From<ExecError> for Error {
 pub struct Options {
     pub jobs: usize,
     pub seed: u64,
+    pub shard: Option<Shard>,
     pub vary: Vec<Factor>,
     pub env: Vec<(String, Vec<String>)>,
     pub timeout: Option<Duration>,
@@ -45,8 +47,9 @@ pub struct Options {
 impl Options {
     fn lab<'a>(&self, target: &Target, observer: &'a dyn Observer) -> Result<Lab<'a>, Error> {
         let space = Space::new(target, self.vary.clone(), self.env.clone());
+        let seed = self.shard.as_ref().map_or(self.seed, |shard| shard.slot.stream(self.seed));
         let mut lab =
-            Lab::new(target.clone(), space, Box::new(Pool::new(target, self.jobs)?), self.seed, observer);
+            Lab::new(target.clone(), space, Box::new(Pool::new(target, self.jobs)?), seed, observer);
         lab.timeouts.fixed = self.timeout;
         Ok(lab)
     }
@@ -66,6 +69,10 @@ impl Observer for Logging<'_> {
     fn trial(&self, trial: &Trial) -> std::io::Result<()> {
         self.log.append(trial)?;
         self.observer.trial(trial)
+    }
+
+    fn standing(&self, trials: u64, confirmed: u64) {
+        self.observer.standing(trials, confirmed);
     }
 
     fn phase(&self, text: &str) {
@@ -98,7 +105,8 @@ pub fn run(
         }
         other => other?,
     };
-    let summary = Summary { interrupted, ..describe::hunt(&hunt, &lab, options.seed) };
+    let summary =
+        Summary { interrupted, shard: options.shard.clone(), ..describe::hunt(&hunt, &lab, options.seed) };
     let findings = hunt.findings.into_iter().filter(Finding::is_live).collect();
     finish(&mut lab, summary, findings, options, &folder)
 }

@@ -101,7 +101,7 @@ fn one(
     let order_need = shrinker.until(by(0.6)).need(Factor::Order)?;
     let evidence = shrinker.until(by(0.66)).heap_evidence()?;
     let avoids = shrinker.until(by(0.75)).avoidances()?;
-    let (rate, Shrinker { plan, example, beside, .. }) = (shrinker.tally(), shrinker);
+    let (rate, Shrinker { plan, example, beside, path, .. }) = (shrinker.tally(), shrinker);
     if finding.status == Status::Unconfirmed {
         let context = settle::Context { company: &[], has_passed: true, time: settle::FIRST_LOOK };
         let witnesses = vec![Witness { plan: plan.clone(), fired: Vec::new(), depth: None }];
@@ -127,8 +127,15 @@ fn one(
         conditions: conditions.iter().flat_map(|condition| condition.phrases.clone()).collect(),
     });
     case.save()?;
-    let minimal =
-        Minimal { case: folder.into(), needs, rate: Rate::new(measured, Stopping::Fixed), repro, conditions };
+    let path = super::describe::path(&path, &lab.target);
+    let minimal = Minimal {
+        case: folder.into(),
+        needs,
+        rate: Rate::new(measured, Stopping::Fixed),
+        repro,
+        conditions,
+        path,
+    };
     Ok(Some(Reduced { finding: at, plan, example, evidence, avoids, minimal, beside, faces: Vec::new() }))
 }
 

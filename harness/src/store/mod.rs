@@ -5,6 +5,7 @@
 pub mod case;
 mod log;
 mod run;
+pub mod shard;
 mod spec;
 pub mod summary;
 

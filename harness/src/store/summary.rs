@@ -2,6 +2,7 @@
 //!
 //! Other programs read this. Add fields freely; never rename or remove one.
 
+use super::shard::Shard;
 use crate::exec::inspect::{Frame, PythonFrame};
 use crate::exec::{Misuse, Thread};
 use crate::plan::Factor;
@@ -18,6 +19,8 @@ pub struct Summary {
     pub format: u32,
     pub seed: u64,
     pub target: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
     pub trials: u64,
     /// The trials that were fresh starts.
     pub starts: u64,
@@ -126,6 +129,18 @@ pub struct Minimal {
     pub repro: Option<String>,
     /// In words, for each factor that the case sets.
     pub conditions: Vec<Condition>,
+    /// The plans that shrinking went through.
+    #[serde(default)]
+    pub path: Vec<Stage>,
+}
+
+/// A plan that shrinking kept. It was kept because it failed, so its tally flatters it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stage {
+    /// Of the script, or libraries. Zero for a command.
+    pub lines: usize,
+    pub factors: Vec<Factor>,
+    pub tally: Tally,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

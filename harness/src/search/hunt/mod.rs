@@ -111,6 +111,7 @@ impl Hunt {
                     self.settle(lab, at, settle::FIRST_LOOK)?;
                 }
             }
+            lab.observer.standing(self.trials, self.confirmed_failures());
         }
         self.drain(lab, deadline)
     }
@@ -119,13 +120,13 @@ impl Hunt {
         self.limits.iters.map_or(u64::MAX, |iters| iters.saturating_sub(self.trials + self.pending))
     }
 
+    fn confirmed_failures(&self) -> u64 {
+        let confirmed = self.findings.iter().filter(|finding| finding.status == Status::Confirmed);
+        confirmed.map(|finding| finding.count).sum()
+    }
+
     fn has_enough_failures(&self) -> bool {
-        let failures = self
-            .findings
-            .iter()
-            .filter(|finding| finding.status == Status::Confirmed)
-            .map(|finding| finding.count);
-        self.limits.max_failures.is_some_and(|most| failures.sum::<u64>() >= most)
+        self.limits.max_failures.is_some_and(|most| self.confirmed_failures() >= most)
     }
 
     /// Lets the running trials end. At the deadline only those that look hung are waited for.

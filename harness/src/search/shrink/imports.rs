@@ -64,10 +64,10 @@ impl Shrinker<'_, '_> {
         let mut closed: Vec<String> = roots.iter().map(|&root| root.into()).collect();
         let mut modules = beneath(roots, &closed, log);
         for _ in 0..MAX_DEPTH {
-            let before = (self.plan.clone(), self.example.clone());
+            let before = (self.plan.clone(), self.example.clone(), self.path.clone());
             modules = self.fewest_modules(step, modules)?;
             if modules.is_empty() || modules.len() > MAX_MODULES {
-                (self.plan, self.example) = before;
+                (self.plan, self.example, self.path) = before;
                 break;
             }
             let roots: Vec<_> = log

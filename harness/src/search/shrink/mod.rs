@@ -33,6 +33,8 @@ pub struct Shrinker<'l, 'a> {
     pub example: Failure,
     /// Other failures of the plan as it now is.
     pub beside: Vec<Signature>,
+    /// Each plan that was adopted, with the runs that decided it.
+    pub path: Vec<(Plan, Tally)>,
     /// The rate with no factor on, where a cut that makes it certain would be another bug.
     unvaried: Option<Tally>,
     rejected: HashSet<Plan>,
@@ -48,6 +50,7 @@ impl<'l, 'a> Shrinker<'l, 'a> {
             tally: Tally::default(),
             example: example.clone(),
             beside: Vec::new(),
+            path: Vec::new(),
             unvaried: None,
             rejected: HashSet::new(),
             deadline,
@@ -205,6 +208,7 @@ impl<'l, 'a> Shrinker<'l, 'a> {
     }
 
     fn adopt(&mut self, plan: Plan, sample: Sample) {
+        self.path.push((plan.clone(), sample.tally));
         self.plan = plan;
         self.beside = sample.others.into_iter().map(|other| other.signature).collect();
         if let Some(example) = sample
