@@ -36,7 +36,7 @@ def double(n):
     return 2 * n
 
 assert __name__ in ("__main__", "__mp_main__") and __doc__ == "The docstring."
-assert sys._getframe().f_lineno == 16
+assert sys._getframe().f_lineno == 17
 assert type(pickle.loads(pickle.dumps(Point()))) is Point
 if __name__ == "__main__":
     assert os.path.samefile(__file__, "app/script.py")

@@ -25,7 +25,7 @@ pub enum TargetError {
     NotALibrary(String),
     #[error("the target must be exactly one of a script, a command and libraries to load")]
     NotOneProgram,
-    #[error("{flag} is not a valid pattern: {source}")]
+    #[error("{flag} is not a valid pattern: {}", source.to_string().rsplit("error: ").next().unwrap_or_default())]
     BadPattern { flag: &'static str, source: regex::Error },
     #[error(transparent)]
     Outline(#[from] outline::OutlineError),
