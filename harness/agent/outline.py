@@ -222,6 +222,7 @@ def outline(text: str, most_steps: int) -> dict[str, object]:
             # As bytes, because a path need not be valid Unicode.
             "executable": list(os.fsencode(sys.executable)),
             "version": ".".join(map(str, sys.version_info[:3])),
+            "build": " ".join([*sys.version.split(), *sys.abiflags.split()]),
             "header": header.group() if header else "",
             "steps": steps,
         }

@@ -30,7 +30,7 @@ unsafe extern "C" {
 
 pub const READ: usize = 0;
 pub const WRITE: usize = 1;
-const OPEN: usize = 2;
+pub const OPEN: usize = 2;
 const CLOSE: usize = 3;
 const MMAP: usize = 9;
 const MUNMAP: usize = 11;

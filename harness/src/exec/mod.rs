@@ -5,6 +5,8 @@
 #![allow(unsafe_code)]
 
 mod channel;
+pub mod emulator;
+pub mod host;
 pub mod inspect;
 mod loader;
 mod outcome;
@@ -15,7 +17,7 @@ mod role;
 mod supervisor;
 
 pub use outcome::{BlockOrigin, Crash, End, HeapFault, Import, Misuse, Outcome, Output, Thread, Void};
-pub use pool::Pool;
+pub use pool::{Pool, Swap};
 pub use request::{Instruments, Mode, Probe, Request, Use};
 
 use crate::plan::alloc::Allocator;

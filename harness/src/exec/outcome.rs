@@ -41,6 +41,9 @@ pub struct Outcome {
     pub files: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub imports: Vec<Import>,
+    /// The files that held code when a process ended. Only a job's first few starts list them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,15 +5,25 @@ use super::role::{self, Role};
 use super::{Abilities, End, ExecError, Executor, Outcome, Request, Stop, Void};
 use crate::target::Target;
 use nix::poll::{PollFd, PollFlags, ppoll};
+use serde::{Deserialize, Serialize};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+/// One file in place of another, for a pool's trials alone. Neither file is changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Swap {
+    pub original: PathBuf,
+    pub stand_in: PathBuf,
+}
+
 pub struct Pool {
     target: Target,
+    swaps: Vec<Swap>,
     abilities: Abilities,
     supervisors: Vec<Supervisor>,
     /// Where the next search for an outcome begins, so that no job is starved.
@@ -27,7 +37,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn start(target: &Target, job: usize) -> Result<(Self, Abilities), ExecError> {
+    fn start(target: &Target, swaps: &[Swap], job: usize) -> Result<(Self, Abilities), ExecError> {
         let (ours, theirs) = UnixStream::pair()?;
         let process = Command::new(role::OWN_EXECUTABLE)
             .env(role::VARIABLE, Role::Supervisor.name())
@@ -35,7 +45,7 @@ impl Supervisor {
             .stdout(Stdio::null())
             .spawn()?;
         let mut supervisor = Self { process, channel: Channel::new(ours), busy: false };
-        supervisor.channel.send(&(target, job))?;
+        supervisor.channel.send(&(target, swaps, job))?;
         let greeting: Option<Reply<Abilities>> = supervisor.channel.receive()?;
         let abilities = greeting.ok_or_else(|| io::Error::other("it ended as it started"))?;
         Ok((supervisor, abilities.map_err(ExecError::Refused)?))
@@ -52,13 +62,23 @@ impl Drop for Supervisor {
 
 impl Pool {
     pub fn new(target: &Target, jobs: usize) -> Result<Self, ExecError> {
-        let started = (0..jobs.max(1)).map(|job| Supervisor::start(target, job));
+        Self::with_swaps(target, &[], jobs)
+    }
+
+    pub fn with_swaps(target: &Target, swaps: &[Swap], jobs: usize) -> Result<Self, ExecError> {
+        let started = (0..jobs.max(1)).map(|job| Supervisor::start(target, swaps, job));
         let (supervisors, mut abilities): (Vec<_>, Vec<_>) = started.collect::<Result<_, _>>()?;
-        Ok(Self { target: target.clone(), abilities: abilities.swap_remove(0), supervisors, turn: 0 })
+        Ok(Self {
+            target: target.clone(),
+            swaps: swaps.into(),
+            abilities: abilities.swap_remove(0),
+            supervisors,
+            turn: 0,
+        })
     }
 
     fn restart(&mut self, job: usize) -> Result<(), ExecError> {
-        self.supervisors[job] = Supervisor::start(&self.target, job)?.0;
+        self.supervisors[job] = Supervisor::start(&self.target, &self.swaps, job)?.0;
         Ok(())
     }
 

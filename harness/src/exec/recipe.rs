@@ -1,13 +1,18 @@
 //! Turns a request into a command line and an environment.
 
 use super::role::{self, Role};
-use super::{Request, loader};
+use super::{Request, emulator, loader};
 use crate::board::BOARD_VARIABLE;
 use crate::plan::Plan;
 use crate::plan::layout::MAX_STACK_OFFSET;
 use crate::target::{Program, Target};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
+
+/// The files in a request's `linking_log`. The loader adds a dot and a process ID to its own.
+pub const LOADER_LOG: &str = "loader";
+pub const DESTRUCTOR_LOG: &str = "destructors";
 
 pub(super) type Environment = BTreeMap<OsString, OsString>;
 
@@ -20,6 +25,8 @@ pub(super) struct Recipe {
 /// Where the target finds the supervisor's files.
 pub(super) struct Paths<'a> {
     pub shim: &'a str,
+    pub witness: &'a str,
+    pub faults: &'a str,
     pub board: &'a str,
     pub boot: &'a str,
     pub orders: &'a str,
@@ -32,7 +39,12 @@ pub fn additions(plan: &Plan) -> impl Iterator<Item = (&'static str, String)> {
 }
 
 impl Recipe {
-    pub fn new(target: &Target, request: &Request, inherited: &Environment, paths: &Paths) -> Self {
+    pub fn new(
+        target: &Target,
+        request: &Request,
+        inherited: &Environment,
+        paths: &Paths,
+    ) -> io::Result<Self> {
         let mut recipe = Self { program: OsString::new(), words: Vec::new(), environment: inherited.clone() };
         match &target.program {
             Program::Script(script) => {
@@ -58,10 +70,23 @@ impl Recipe {
             recipe.append("LD_PRELOAD", paths.shim);
             recipe.set(&BOARD_VARIABLE.to_string_lossy(), paths.board);
         }
+        if request.uses_witness() {
+            recipe.append("LD_PRELOAD", paths.witness);
+        }
+        if let Some(folder) = &request.linking_log {
+            // qemu would split the value at commas.
+            recipe.set("LD_DEBUG", "files:libs:bindings");
+            recipe.set("LD_DEBUG_OUTPUT", &folder.join(LOADER_LOG).to_string_lossy());
+            recipe.set("STRESSRUN_DESTRUCTORS", &folder.join(DESTRUCTOR_LOG).to_string_lossy());
+        }
+        if let Some(model) = &request.plan.cpu {
+            recipe.set("STRESSRUN_FAULTS", paths.faults);
+            emulator::wrap(&mut recipe, model)?;
+        }
         if let Some(layout) = request.plan.layout {
             recipe.pad_stack(layout.stack as usize);
         }
-        recipe
+        Ok(recipe)
     }
 
     fn set(&mut self, name: &str, value: &str) {

@@ -4,6 +4,7 @@ use crate::plan::Plan;
 use crate::plan::site::{Point, Role};
 use crate::target::{Program, Target};
 use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -11,6 +12,9 @@ pub struct Request {
     pub mode: Mode,
     pub probe: Probe,
     pub instruments: Instruments,
+    /// A folder for the loader's account of the run, and the witness's of destructors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub linking_log: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,7 +101,11 @@ impl Request {
             // The shim notices a library that would free past another allocator.
             || alloc.allocator.is_some()
             || timing.delays_calls();
-        self.instruments.shim.given(needed)
+        self.plan.cpu.is_none() && self.instruments.shim.given(needed)
+    }
+
+    pub(super) fn uses_witness(&self) -> bool {
+        self.instruments.shim != Use::Never && (self.plan.cpu.is_some() || self.linking_log.is_some())
     }
 
     pub fn uses_agent(&self, target: &Target) -> bool {

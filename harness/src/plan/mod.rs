@@ -3,6 +3,7 @@
 //! A factor is one module that implements [`Knob`], and one line in [`Factor::knob`].
 
 pub mod alloc;
+mod cpu;
 mod cut;
 mod env;
 mod hash;
@@ -34,10 +35,12 @@ pub enum Factor {
     Alloc,
     Hash,
     Env,
+    Cpu,
 }
 
 impl Factor {
-    pub const ALL: [Self; 6] = [Self::Order, Self::Layout, Self::Timing, Self::Alloc, Self::Hash, Self::Env];
+    pub const ALL: [Self; 7] =
+        [Self::Order, Self::Layout, Self::Timing, Self::Alloc, Self::Hash, Self::Env, Self::Cpu];
 
     pub fn knob(self) -> &'static dyn Knob {
         match self {
@@ -47,6 +50,7 @@ impl Factor {
             Self::Alloc => &alloc::AllocKnob,
             Self::Hash => &hash::HashKnob,
             Self::Env => &env::EnvKnob,
+            Self::Cpu => &cpu::CpuKnob,
         }
     }
 
@@ -95,6 +99,9 @@ pub struct Plan {
     /// `PYTHONHASHSEED`.
     #[serde(skip_serializing_if = "is_default")]
     pub hash: Option<u32>,
+    /// A model that qemu emulates.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cpu: Option<String>,
     /// An empty value unsets the variable.
     #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
@@ -138,6 +145,7 @@ impl Plan {
     pub fn sample_parent(space: &Space, rng: &mut Rng) -> Self {
         let mut plan = Self::sample(space, rng);
         plan.onset = None;
+        plan.cpu = None;
         plan.alloc.heap = None;
         plan.timing = timing::Timing::default();
         plan
@@ -194,6 +202,7 @@ impl Plan {
 
     /// Clears what has no effect, so that equal runs have equal plans.
     fn tidy(mut self) -> Self {
+        cpu::drop_what_cannot_be_emulated(&mut self);
         if !self.has_late_part() {
             self.onset = None;
         }

@@ -19,6 +19,8 @@ pub struct Space {
     /// The factors that the user allows.
     pub vary: Vec<Factor>,
     pub env: Vec<(String, Vec<String>)>,
+    /// The CPU models to emulate.
+    pub cpus: Vec<String>,
     pub family: Family,
     /// With the dependencies that were learned by running.
     pub steps: Vec<Step>,
@@ -48,6 +50,7 @@ impl Space {
         Self {
             vary,
             env,
+            cpus: Vec::new(),
             family,
             steps: target.steps.clone(),
             can_preload: target.obstacle.is_none(),

@@ -9,12 +9,15 @@ use crate::stats::Tally;
 use crate::target::Target;
 use crate::triage::{Failure, Signature, Triage, Verdict};
 use rand::SeedableRng;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// How often the wait for an outcome looks at the clock and at interruption.
 const SLICE: Duration = Duration::from_millis(100);
+/// An emulated CPU is up to this many times slower.
+const EMULATION_COST: u32 = 20;
 
 pub struct Trial {
     pub job: usize,
@@ -97,6 +100,8 @@ pub struct Lab<'a> {
     pub notes: Vec<String>,
     /// How long recent fresh starts took.
     pub pace: Duration,
+    /// The files that the target has been seen to load.
+    pub libraries: BTreeSet<PathBuf>,
     executor: Box<dyn Executor + 'a>,
     triage: Triage,
     running: Vec<Option<Running>>,
@@ -119,6 +124,7 @@ impl<'a> Lab<'a> {
             serial: false,
             notes: Vec::new(),
             pace: space.typical,
+            libraries: BTreeSet::new(),
             triage: Triage::new(&target),
             running: (0..executor.jobs()).map(|_| None).collect(),
             voids_in_a_row: 0,
@@ -153,6 +159,7 @@ impl<'a> Lab<'a> {
             space: Space { steps: target.steps.clone(), ..self.space.clone() },
             rng: Rng::from_rng(&mut self.rng),
             notes: Vec::new(),
+            libraries: BTreeSet::new(),
             triage: self.triage.for_saved(&target),
             running: (0..executor.jobs()).map(|_| None).collect(),
             target,
@@ -235,6 +242,7 @@ impl<'a> Lab<'a> {
             // What a plan costs is no fault of the target's, so a second look gives it more room.
             let is_varied = running.request.plan != Plan::default();
             let room = if running.purpose == Purpose::Settle && is_varied { 3 } else { 1 };
+            let room = if running.request.plan.cpu.is_some() { room * EMULATION_COST } else { room };
             let delays = Duration::from_micros(running.request.plan.timing.budget_micros().into());
             if now - running.since > limit.saturating_mul(room).saturating_add(3 * delays) {
                 running.stopped = true;
@@ -249,6 +257,10 @@ impl<'a> Lab<'a> {
         let verdict = self.triage.judge(&request.plan, &mut outcome);
         self.space.learn_sites(&outcome.sites);
         self.space.concurrent |= outcome.concurrent;
+        // Another allocator, and what it brings with it, is not the target's.
+        if request.plan.alloc.allocator.is_none() {
+            self.libraries.extend(outcome.libraries.drain(..).map(PathBuf::from));
+        }
         if outcome.own_allocator && !std::mem::replace(&mut self.space.own_allocator, true) {
             self.note(
                 "the target has its own allocator or an RTLD_DEEPBIND library: the heap is not watched"
@@ -256,7 +268,7 @@ impl<'a> Lab<'a> {
             );
         }
         if request.mode == Mode::Start && purpose != Purpose::Errand && !matches!(outcome.end, End::Void(_)) {
-            self.learn_pace(purpose, &outcome);
+            self.learn_pace(purpose, &request.plan, &outcome);
         }
         match verdict {
             Verdict::Void(Void::Disturbed | Void::SupervisorLost) => self.voids_in_a_row += 1,
@@ -281,13 +293,14 @@ impl<'a> Lab<'a> {
         Ok(trial)
     }
 
-    fn learn_pace(&mut self, purpose: Purpose, outcome: &Outcome) {
+    fn learn_pace(&mut self, purpose: Purpose, plan: &Plan, outcome: &Outcome) {
         let is_first = self.timeouts.slowest.is_none();
         let blend =
             |mean: Duration| if is_first { outcome.elapsed } else { (mean * 7 + outcome.elapsed) / 8 };
         self.pace = blend(self.pace);
         if outcome.end != End::Timeout {
-            self.timeouts.slowest = self.timeouts.slowest.max(Some(outcome.elapsed));
+            let native = outcome.elapsed / if plan.cpu.is_some() { EMULATION_COST } else { 1 };
+            self.timeouts.slowest = self.timeouts.slowest.max(Some(native));
         }
         if (purpose == Purpose::AsWritten || is_first) && outcome.end != End::Timeout {
             self.space.typical = blend(self.space.typical);

@@ -53,11 +53,13 @@ pub enum Purpose {
     Shrink,
     /// Gives a saved case its rate.
     Measure,
+    /// Tests a cause.
+    Explain,
 }
 
 impl Purpose {
     pub fn is_hunt(self) -> bool {
-        !matches!(self, Self::Errand | Self::Settle | Self::Shrink | Self::Measure)
+        !matches!(self, Self::Errand | Self::Settle | Self::Shrink | Self::Measure | Self::Explain)
     }
 }
 

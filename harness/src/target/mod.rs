@@ -54,10 +54,11 @@ pub enum Program {
     Libraries(Vec<String>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Script {
     pub python: PathBuf,
     pub version: String,
+    pub build: String,
     /// As the user typed it, since it becomes `sys.argv[0]`.
     pub path: String,
     pub args: Vec<String>,
@@ -95,6 +96,7 @@ impl Target {
         let script = Script {
             python: outline.executable,
             version: outline.version,
+            build: outline.build,
             path: path.into(),
             args,
             header: outline.header,

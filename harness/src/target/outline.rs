@@ -40,6 +40,8 @@ pub struct Outline {
     pub executable: PathBuf,
     /// Such as `3.12.1`.
     pub version: String,
+    /// `sys.version`, with the ABI flags.
+    pub build: String,
     /// The PEP 723 block with no trailing newline, or nothing.
     pub header: String,
     pub steps: Vec<Step>,
@@ -120,7 +122,7 @@ pub enum OutlineError {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Reply {
-    Outline { executable: Vec<u8>, version: String, header: String, steps: Vec<Step> },
+    Outline { executable: Vec<u8>, version: String, build: String, header: String, steps: Vec<Step> },
     Syntax { line: u32, message: String, text: String },
     TooManySteps(usize),
     Unsupported(String),
@@ -139,9 +141,10 @@ pub fn outline(python: &Path, source: &[u8], name: &str) -> Result<Outline, Outl
     // A wrapper script may print something of its own first.
     let mut lines = output.stdout.trim_ascii_end().rsplit(|&byte| byte == b'\n');
     match serde_json::from_slice(lines.next().unwrap_or_default()) {
-        Ok(Reply::Outline { executable, version, header, steps }) => Ok(Outline {
+        Ok(Reply::Outline { executable, version, build, header, steps }) => Ok(Outline {
             executable: if executable.is_empty() { python } else { OsString::from_vec(executable).into() },
             version,
+            build,
             header,
             steps,
         }),

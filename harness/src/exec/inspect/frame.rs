@@ -25,7 +25,7 @@ pub struct Frame {
 }
 
 /// The libraries under every program, the allocators that plans preload, and the shim.
-const SYSTEM: [&str; 14] = [
+const SYSTEM: [&str; 15] = [
     "libc.so",
     "libc-2",
     "ld-linux",
@@ -40,6 +40,7 @@ const SYSTEM: [&str; 14] = [
     "libjemalloc",
     "libtcmalloc",
     "stressrun-shim",
+    "stressrun-witness",
 ];
 
 pub(super) fn is_system(module: &str) -> bool {

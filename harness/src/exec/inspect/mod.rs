@@ -6,6 +6,7 @@
 mod binary;
 mod files;
 mod frame;
+mod library;
 mod memory;
 mod process;
 mod python;
@@ -16,6 +17,7 @@ mod unwind;
 use serde::{Deserialize, Serialize};
 
 pub use frame::Frame;
+pub use library::{Definition, Library, Linkage, Storage};
 pub use process::Process;
 pub use python::{PythonFrame, PythonThread};
 

@@ -17,6 +17,7 @@ pub struct Process {
     pid: Pid,
     /// Sorted by address.
     code: Vec<Mapping>,
+    is_emulated: bool,
 }
 
 /// An executable mapping.
@@ -36,12 +37,22 @@ impl Process {
         let mut maps = Vec::with_capacity(64 << 10);
         File::open(format!("/proc/{pid_or_tid}/maps"))?.read_to_end(&mut maps)?;
         let lines = maps.split(|&byte| byte == b'\n');
-        Ok(Self { pid: Pid::from_raw(pid_or_tid), code: lines.filter_map(Mapping::parse).collect() })
+        Ok(Self {
+            pid: Pid::from_raw(pid_or_tid),
+            code: lines.filter_map(Mapping::parse).collect(),
+            is_emulated: false,
+        })
+    }
+
+    /// A process in qemu-user, with the memory map that it sees itself.
+    pub fn emulated(pid_or_tid: i32, maps: &str) -> Self {
+        let code = maps.lines().filter_map(|line| Mapping::parse(line.as_bytes())).collect();
+        Self { pid: Pid::from_raw(pid_or_tid), code, is_emulated: true }
     }
 
     /// For reading memory alone.
     pub fn without_code(pid_or_tid: i32) -> Self {
-        Self { pid: Pid::from_raw(pid_or_tid), code: Vec::new() }
+        Self { pid: Pid::from_raw(pid_or_tid), code: Vec::new(), is_emulated: false }
     }
 
     /// The file whose code is at `address`.
@@ -81,6 +92,10 @@ impl Process {
     }
 
     pub(super) fn executable(&self) -> Option<PathBuf> {
+        if self.is_emulated {
+            // The kernel would name the emulator, which maps the program first.
+            return self.code.iter().map(|mapping| mapping.path.clone()).find(|path| path.is_absolute());
+        }
         fs::read_link(self.proc_path("exe")).ok()
     }
 

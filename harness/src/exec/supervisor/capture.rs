@@ -4,7 +4,7 @@ use super::deadlock;
 use super::family::Task;
 use super::ptrace;
 use crate::board::{self, GuardRecord, Log, SavedStack};
-use crate::exec::inspect::{Frame, Inspector, Process, PythonFrame, Registers};
+use crate::exec::inspect::{Frame, Inspector, Process, PythonFrame, PythonThread, Registers};
 use crate::exec::{BlockOrigin, HeapFault, Misuse, Thread};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -31,22 +31,20 @@ pub fn threads(tasks: &[Task], inspector: &mut Inspector) -> Vec<Thread> {
     for group in stopped.chunk_by(|a, b| a.0.process == b.0.process) {
         let Ok(process) = Process::open(group[0].0.tid) else { continue };
         let python = inspector.python_stacks(&process);
-        threads.extend(group.iter().map(|(task, registers)| {
-            let python = python.iter().filter(|thread| thread.pthread == registers.fs_base);
-            Thread {
-                id: task.tid,
-                process: task.process,
-                frames: inspector.stack(&process, ptrace::unwinding_from(registers)),
-                python: python
-                    .flat_map(|thread| &thread.frames)
-                    .filter(|frame| !is_agent(frame))
-                    .cloned()
-                    .collect(),
-                waits_for: deadlock::mutex_owner(&process, registers),
-            }
+        threads.extend(group.iter().map(|(task, registers)| Thread {
+            id: task.tid,
+            process: task.process,
+            frames: inspector.stack(&process, ptrace::unwinding_from(registers)),
+            python: python_frames(&python, registers.fs_base),
+            waits_for: deadlock::mutex_owner(&process, registers),
         }));
     }
     threads
+}
+
+pub fn python_frames(threads: &[PythonThread], pthread: u64) -> Vec<PythonFrame> {
+    let frames = threads.iter().filter(|thread| thread.pthread == pthread).flat_map(|thread| &thread.frames);
+    frames.filter(|frame| !is_agent(frame)).cloned().collect()
 }
 
 fn has_ended(tid: i32) -> bool {

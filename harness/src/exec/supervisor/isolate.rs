@@ -1,8 +1,9 @@
 //! Sets the supervisor apart from the host, the terminal and the network.
 
 use super::ptrace;
-use crate::exec::Abilities;
+use crate::exec::{Abilities, Swap};
 use crate::plan::alloc::Allocator;
+use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, unshare};
 use nix::sys::personality::{self, Persona};
 use nix::sys::resource::{Resource, setrlimit};
@@ -36,18 +37,35 @@ fn close_inherited() -> io::Result<()> {
     fs::metadata("/proc/self/fd").map(drop).map_err(|_| io::Error::other("/proc must be mounted"))
 }
 
-pub fn leave_network() -> io::Result<()> {
-    let entered = match unshare(CloneFlags::CLONE_NEWNET) {
-        Ok(()) => raise_loopback(),
-        Err(_) => enter_user_namespace(CloneFlags::CLONE_NEWNET)
-            .and_then(|()| raise_loopback())
-            .and_then(|()| drop_capabilities()),
+/// Leaves the network if asked to, and takes a view of the files that has the swaps in it.
+pub fn enter_namespaces(no_network: bool, swaps: &[Swap]) -> io::Result<()> {
+    let mut wanted = CloneFlags::empty();
+    wanted.set(CloneFlags::CLONE_NEWNET, no_network);
+    wanted.set(CloneFlags::CLONE_NEWNS, !swaps.is_empty());
+    let furnish = || {
+        no_network.then(raise_loopback).transpose()?;
+        if swaps.is_empty() { Ok(()) } else { mount_swaps(swaps) }
     };
-    entered.map_err(|error| {
-        io::Error::other(format!(
-            "--no-network needs a network namespace, which this machine refuses: {error}"
-        ))
-    })
+    let entered = match unshare(wanted) {
+        _ if wanted.is_empty() => Ok(()),
+        Ok(()) => furnish(),
+        Err(_) => enter_user_namespace(wanted).and_then(|()| furnish()).and_then(|()| drop_capabilities()),
+    };
+    let need = match swaps {
+        [] => "--no-network needs a network namespace",
+        _ => "standing one file in for another needs a mount namespace",
+    };
+    entered.map_err(|error| io::Error::other(format!("{need}, which this machine refuses: {error}")))
+}
+
+fn mount_swaps(swaps: &[Swap]) -> io::Result<()> {
+    const NONE: Option<&Path> = None;
+    // Or the mounts would spread to the namespace that this one was copied from.
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
+    for swap in swaps {
+        mount(Some(&swap.stand_in), &swap.original, NONE, MsFlags::MS_BIND, NONE)?;
+    }
+    Ok(())
 }
 
 /// The user keeps their own IDs there.

@@ -16,6 +16,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+const WITNESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/witness.so"));
 const AGENT: &str = include_str!("../../../agent/agent.py");
 const WATCH: &str = include_str!("../../../agent/watch.py");
 
@@ -46,7 +47,10 @@ impl MemoryFile {
 
 pub struct Kit {
     pub board: MemoryFile,
+    /// Where the witness notes the crashes of an emulated target.
+    pub faults: MemoryFile,
     shim: MemoryFile,
+    witness: MemoryFile,
     boot: MemoryFile,
     setup: MemoryFile,
     watch: MemoryFile,
@@ -70,6 +74,8 @@ impl Kit {
             watch: MemoryFile::new("watch", json!(WATCH).to_string().as_bytes())?,
             orders: MemoryFile::new("orders", b"")?,
             notes: MemoryFile::new("notes", b"")?,
+            witness: MemoryFile::new("witness", WITNESS)?,
+            faults: MemoryFile::new("faults", b"")?,
             setup,
         };
         if let Program::Script(script) = &target.program {
@@ -81,6 +87,8 @@ impl Kit {
     pub fn paths(&self) -> Paths<'_> {
         Paths {
             shim: &self.shim.path,
+            witness: &self.witness.path,
+            faults: &self.faults.path,
             board: &self.board.path,
             boot: &self.boot.path,
             orders: &self.orders.path,

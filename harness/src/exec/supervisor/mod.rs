@@ -7,6 +7,7 @@ mod board;
 mod capture;
 mod deadlock;
 mod family;
+mod guest;
 mod isolate;
 mod kit;
 mod opens;
@@ -24,7 +25,7 @@ mod trial;
 use super::channel::{Channel, Order, Reply};
 use super::inspect::Inspector;
 use super::recipe::Environment;
-use super::{Abilities, Outcome};
+use super::{Abilities, Outcome, Swap};
 use crate::target::Target;
 use nix::sys::signalfd::SignalFd;
 use std::collections::BTreeMap;
@@ -45,6 +46,8 @@ struct Supervisor {
     /// Readable when a child or a tracee has changed state.
     child_events: SignalFd,
     snapshots: BTreeMap<usize, snapshot::Snapshot>,
+    /// The fresh starts so far.
+    starts: u64,
 }
 
 pub fn main() -> i32 {
@@ -57,8 +60,8 @@ pub fn main() -> i32 {
 }
 
 fn serve(channel: &mut Channel) -> io::Result<()> {
-    let Some((target, job)) = channel.receive()? else { return Ok(()) };
-    let mut supervisor = match Supervisor::new(target, job) {
+    let Some((target, swaps, job)) = channel.receive::<(Target, Vec<Swap>, usize)>()? else { return Ok(()) };
+    let mut supervisor = match Supervisor::new(target, &swaps, job) {
         Ok(supervisor) => supervisor,
         Err(error) => return channel.send(&Reply::<Abilities>::Err(error.to_string())),
     };
@@ -73,11 +76,9 @@ fn serve(channel: &mut Channel) -> io::Result<()> {
 }
 
 impl Supervisor {
-    fn new(target: Target, job: usize) -> io::Result<Self> {
+    fn new(target: Target, swaps: &[Swap], job: usize) -> io::Result<Self> {
         let child_events = isolate::detach()?;
-        if target.rules.no_network {
-            isolate::leave_network()?;
-        }
+        isolate::enter_namespaces(target.rules.no_network, swaps)?;
         std::env::set_current_dir(&target.folder).map_err(|error| {
             io::Error::other(format!("cannot enter {}: {error}", target.folder.display()))
         })?;
@@ -91,6 +92,7 @@ impl Supervisor {
             patterns: output::Patterns::new(&target.rules)?,
             inspector: Inspector::default(),
             snapshots: BTreeMap::new(),
+            starts: 0,
             child_events,
             environment,
             kit,

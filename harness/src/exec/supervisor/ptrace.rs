@@ -16,6 +16,8 @@ pub enum Status {
     /// It has created a thread or a process.
     Created,
     Exec,
+    /// It is about to end, and still has its memory.
+    Exiting,
     /// It is new, or was interrupted, or has been continued.
     Stopped,
     /// By `SIGSTOP` or its like.
@@ -34,6 +36,7 @@ impl Status {
             (0, signal) if signal == libc::SIGTRAP | 0x80 => Self::Syscall,
             (0, signal) => Self::Signal(signal),
             (libc::PTRACE_EVENT_EXEC, _) => Self::Exec,
+            (libc::PTRACE_EVENT_EXIT, _) => Self::Exiting,
             (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Self::Stopped,
             (libc::PTRACE_EVENT_STOP, _) => Self::Suspended,
             _ => Self::Created,

@@ -26,6 +26,7 @@ pub struct Options {
     /// Whether the tracer will stop it at `exec`.
     pub traced: bool,
     pub debugged: bool,
+    pub emulated: bool,
 }
 
 /// What the child reads until it has called `exec`.
@@ -140,6 +141,11 @@ extern "C" fn become_target(shared: *mut c_void) -> i32 {
         }
         if let Some(cpus) = &options.cpus {
             call(libc::SYS_sched_setaffinity, [0, size_of::<CpuSet>(), &raw const *cpus as usize]);
+        }
+        if options.emulated {
+            // qemu writes a core file of its own under any limit but zero.
+            let none = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+            call(libc::SYS_setrlimit, [libc::RLIMIT_CORE as usize, &raw const none as usize]);
         }
         if options.debugged {
             call(libc::SYS_prctl, [libc::PR_SET_PTRACER as usize, libc::PR_SET_PTRACER_ANY as usize]);

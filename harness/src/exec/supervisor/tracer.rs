@@ -3,6 +3,7 @@
 use super::board::SharedBoard;
 use super::capture::{self, HeapReader};
 use super::family::Task;
+use super::guest;
 use super::opens::Opens;
 use super::pauses::Pauses;
 use super::procfs;
@@ -10,7 +11,7 @@ use super::ptrace::{self, Resume, Status};
 use super::survey::Survey;
 use crate::exec::inspect::{Inspector, Process};
 use crate::exec::request::Tracing;
-use crate::exec::{Crash, Probe, Request};
+use crate::exec::{Crash, Mode, Probe, Request};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,8 @@ use std::time::{Duration, Instant};
 const FAULTS: [i32; 7] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP, libc::SIGSYS];
 const MAX_CRASHES: usize = 8;
+/// How many of a job's starts list their libraries. One alone might crash before it had loaded all.
+const LISTING_STARTS: u64 = 4;
 
 pub const FOLLOW: i32 = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
 
@@ -40,10 +43,17 @@ pub struct Tracer {
     pub pauses: Pauses,
     pub survey: Option<Survey>,
     pub opens: Option<Opens>,
+    /// Nothing in a trial that does not list them.
+    pub libraries: Option<BTreeSet<String>>,
+    /// The path of the witness's notes, when the target is emulated.
+    guest_faults: Option<String>,
 }
 
 impl Tracer {
-    pub fn new(request: &Request) -> Self {
+    /// `starts` counts the job's fresh starts, and `faults` is the path of the witness's notes.
+    pub fn new(request: &Request, starts: u64, faults: &str) -> Self {
+        let is_emulated = request.plan.cpu.is_some();
+        let lists = request.mode == Mode::Start && starts <= LISTING_STARTS && !is_emulated;
         Self {
             tracing: request.tracing(),
             threads: BTreeSet::new(),
@@ -58,6 +68,8 @@ impl Tracer {
                 None
             },
             opens: (request.probe == Probe::Files).then(Opens::default),
+            libraries: lists.then(BTreeSet::new),
+            guest_faults: is_emulated.then(|| faults.into()),
         }
     }
 
@@ -68,7 +80,11 @@ impl Tracer {
             Tracing::Lazy => 0,
             Tracing::Eager => FOLLOW | libc::PTRACE_O_TRACEEXEC,
         };
-        ptrace::seize(pid, options) && self.threads.insert(pid)
+        ptrace::seize(pid, options | self.exit_option()) && self.threads.insert(pid)
+    }
+
+    fn exit_option(&self) -> i32 {
+        if self.libraries.is_some() { libc::PTRACE_O_TRACEEXIT } else { 0 }
     }
 
     /// Notes the tasks that were found by looking, and attaches to them where tracing is lazy.
@@ -76,7 +92,7 @@ impl Tracer {
         self.concurrent |= tasks.len() > 1;
         for task in tasks.iter().filter(|_| self.tracing == Tracing::Lazy) {
             if self.threads.insert(task.tid) {
-                ptrace::seize(task.tid, 0);
+                ptrace::seize(task.tid, if task.tid == task.process { self.exit_option() } else { 0 });
             }
         }
     }
@@ -100,6 +116,13 @@ impl Tracer {
             Status::Exec => {
                 self.pauses.forget_addresses();
                 self.resume(tid, 0, tools);
+            }
+            Status::Exiting => {
+                // Another thread's end would wait for the reading, and so change the timing.
+                if let Some(libraries) = self.libraries.as_mut().filter(|_| ptrace::is_thread_of(tid, tid)) {
+                    libraries.extend(Process::open(tid).iter().flat_map(Process::libraries));
+                }
+                ptrace::resume(tid, Resume::Run, 0);
             }
             Status::Syscall => {
                 self.opens.as_mut().and_then(|opens| opens.note(tid));
@@ -162,6 +185,22 @@ impl Tracer {
             return;
         }
         let began = Instant::now();
+        let crash = match &self.guest_faults {
+            Some(path) => std::fs::read(path)
+                .ok()
+                .and_then(|notes| {
+                    guest::crash(&String::from_utf8_lossy(&notes), task.process, signal, tools.inspector)
+                })
+                .unwrap_or(Crash { signal, ..Crash::default() }),
+            None => Self::capture(task, signal, address, tools),
+        };
+        // The last one is the likeliest to be the root's.
+        self.crashes.truncate(MAX_CRASHES - 1);
+        self.crashes.push((task.process, crash));
+        self.inspecting += began.elapsed();
+    }
+
+    fn capture(task: Task, signal: i32, address: Option<u64>, tools: &mut Tools) -> Crash {
         let others = procfs::threads(task.process).into_iter().filter(|&tid| tid != task.tid);
         let tasks: Vec<_> = [task].into_iter().chain(others.map(|tid| Task { tid, ..task })).collect();
         let mut crash =
@@ -177,10 +216,7 @@ impl Tracer {
             crash.heap = heap.reported(log, task.process).or_else(|| heap.fault_at(address?));
             crash.last_watched = heap.last_watched(log);
         }
-        // The last one is the likeliest to be the root's.
-        self.crashes.truncate(MAX_CRASHES - 1);
-        self.crashes.push((task.process, crash));
-        self.inspecting += began.elapsed();
+        crash
     }
 
     /// A tracee wakes for `PTRACE_INTERRUPT`, and for signals that it ignores. Most calls restart by

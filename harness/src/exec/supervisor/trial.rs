@@ -75,9 +75,14 @@ impl Supervisor {
             cpus: request.plan.timing.one_cpu.then(|| self.one_cpu()).transpose()?,
             traced: request.tracing() != Tracing::Off,
             debugged,
+            emulated: request.plan.cpu.is_some(),
         };
+        if options.emulated {
+            self.kit.faults.file.set_len(0)?;
+        }
+        self.starts += u64::from(request.mode == Mode::Start);
         let child =
-            Child::spawn(Recipe::new(&self.target, request, &self.environment, &self.kit.paths()), options)?;
+            Child::spawn(Recipe::new(&self.target, request, &self.environment, &self.kit.paths())?, options)?;
         drop(writers);
         if server.is_some() && !request.uses_agent(&self.target) {
             self.board.get().server.store(child.pid, Relaxed);
@@ -152,10 +157,13 @@ impl Supervisor {
             elapsed: elapsed.saturating_sub(tracer.inspecting),
             begun: counts_steps.then(|| self.board.get().step.load(Relaxed) as usize),
             watched: request.tracing() == Tracing::Eager,
-            concurrent: tracer.concurrent || self.board.has_flag(board::FLAG_CONCURRENT),
+            // The emulator has threads of its own.
+            concurrent: tracer.concurrent && request.plan.cpu.is_none()
+                || self.board.has_flag(board::FLAG_CONCURRENT),
             own_allocator,
             sites: if shim && self.board.logs_sites { self.sites.news(log) } else { Vec::new() },
             files: tracer.opens.map(super::opens::Opens::into_files).unwrap_or_default(),
+            libraries: tracer.libraries.into_iter().flatten().collect(),
             crashes,
             threads,
             ..Outcome::default()

@@ -54,6 +54,7 @@ pub struct Lanes {
     fork_time: [Duration; 2],
     forks_are_concurrent: bool,
     scouted: bool,
+    cpus_tried: usize,
     surveys: u32,
     survey_time: Duration,
 }
@@ -73,6 +74,7 @@ impl Lanes {
             fork_time: Default::default(),
             forks_are_concurrent: false,
             scouted: false,
+            cpus_tried: 0,
             surveys: 0,
             survey_time: Duration::ZERO,
         }
@@ -158,6 +160,11 @@ impl Lanes {
         if !is_varied || as_written {
             self.as_written += 1;
             return (Purpose::AsWritten, Request::default());
+        }
+        // However short the hunt, it tries each model that it was given.
+        if let Some(model) = space.cpus.get(self.cpus_tried).filter(|_| space.vary.contains(&Factor::Cpu)) {
+            self.cpus_tried += 1;
+            return (Purpose::Nearby, Request::start(Plan { cpu: Some(model.clone()), ..Plan::default() }));
         }
         // A short hunt has no trial to spare.
         if !std::mem::replace(&mut self.scouted, true) && room > 20 {

@@ -97,7 +97,7 @@ pub fn script(len: usize) -> Target {
         false => Step { source: "work()".into(), after: (0..at).collect(), ..Step::default() },
     };
     let (python, path) = ("python3".into(), "sim.py".into());
-    let script = Script { python, path, version: String::new(), args: Vec::new(), header: String::new() };
+    let script = Script { python, path, ..Script::default() };
     Target {
         program: Program::Script(script),
         steps: (0..len).map(|at| Step { line: at as u32 + 1, ..step(at) }).collect(),

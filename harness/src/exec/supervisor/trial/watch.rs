@@ -63,6 +63,7 @@ impl<'a> Watch<'a> {
         let began = Instant::now();
         Self {
             snapshots: supervisor.snapshot_pids(),
+            tracer: Tracer::new(request, supervisor.starts, &supervisor.kit.faults.path),
             supervisor,
             request,
             outputs,
@@ -73,7 +74,6 @@ impl<'a> Watch<'a> {
             awaits_exec: false,
             began,
             next_look: began + FIRST_LOOK,
-            tracer: Tracer::new(request),
             capture: Capture::default(),
             threads: Vec::new(),
             end: None,

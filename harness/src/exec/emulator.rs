@@ -1,0 +1,77 @@
+//! Runs a target on an emulated CPU, with qemu-user.
+
+use super::recipe::Recipe;
+use crate::target::{Program, Target};
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+/// For the target alone. The emulator is a dynamic program too, and would obey them.
+const LOADER_VARIABLES: [&str; 5] =
+    ["LD_PRELOAD", "LD_LIBRARY_PATH", "LD_DEBUG", "LD_DEBUG_OUTPUT", "GLIBC_TUNABLES"];
+
+fn find() -> io::Result<PathBuf> {
+    ["qemu-x86_64", "qemu-x86_64-static"].into_iter().find_map(|name| which::which(name).ok()).ok_or_else(
+        || {
+            io::Error::other(
+                "emulating a CPU needs qemu-x86_64, which is not on PATH; install the package qemu-user",
+            )
+        },
+    )
+}
+
+/// The models as qemu spells them, if the target can run on each.
+pub fn models(target: &Target, asked: &[impl AsRef<str>]) -> io::Result<Vec<String>> {
+    const NARROW: [&str; 8] = ["486", "pentium", "athlon", "n270", "coreduo", "kvm32", "qemu32", "base"];
+    if asked.is_empty() {
+        return Ok(Vec::new());
+    }
+    let listing = Command::new(find()?).args(["-cpu", "help"]).stdin(Stdio::null()).output()?.stdout;
+    let listing = String::from_utf8_lossy(&listing);
+    let known = listing.lines().skip(1).take_while(|line| !line.trim().is_empty());
+    let known: Vec<_> =
+        known.filter_map(|line| line.split_whitespace().find(|word| *word != "x86")).collect();
+    let spelled = |model: &str| match known.iter().find(|known| known.eq_ignore_ascii_case(model.trim())) {
+        None => Err(format!(
+            "qemu has no CPU model `{model}`; try Nehalem or Haswell, or see `qemu-x86_64 -cpu help`"
+        )),
+        Some(known) if NARROW.iter().any(|narrow| known.starts_with(narrow)) => {
+            Err(format!("the CPU model `{model}` cannot run 64-bit programs"))
+        }
+        Some(&known) => Ok(known.to_owned()),
+    };
+    check_program(target)?;
+    asked.iter().map(|model| spelled(model.as_ref()).map_err(io::Error::other)).collect()
+}
+
+fn check_program(target: &Target) -> io::Result<()> {
+    let Program::Command { executable, .. } = &target.program else { return Ok(()) };
+    let mut magic = [0; 4];
+    _ = std::fs::File::open(target.folder.join(executable))?.read(&mut magic)?;
+    (magic == *b"\x7fELF").then_some(()).ok_or_else(|| {
+        io::Error::other(format!(
+            "--cpu emulates one program and not those that it starts, and {} is a script; name the program itself",
+            executable.display()
+        ))
+    })
+}
+
+pub(super) fn wrap(recipe: &mut Recipe, model: &str) -> io::Result<()> {
+    let emulator = find()?.into_os_string();
+    // Without `check`, it warns on standard error of each feature that it cannot emulate.
+    let mut words = vec![emulator.clone(), "-cpu".into(), format!("{model},check=off").into()];
+    for name in LOADER_VARIABLES {
+        if let Some(value) = recipe.environment.remove(&OsString::from(name)) {
+            words.extend(["-E".into(), [name.into(), value].join("=".as_ref())]);
+        }
+    }
+    let mut program = std::mem::replace(&mut recipe.program, emulator);
+    if program == super::role::OWN_EXECUTABLE {
+        program = format!("/proc/{}/exe", std::process::id()).into();
+    }
+    let mut own = std::mem::take(&mut recipe.words).into_iter();
+    words.extend(["-0".into(), own.next().unwrap_or_default(), program]);
+    recipe.words = words.into_iter().chain(own).collect();
+    Ok(())
+}

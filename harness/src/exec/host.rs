@@ -1,0 +1,32 @@
+//! What the C library and the processor say of themselves.
+
+use std::arch::x86_64::__cpuid;
+
+/// Such as "2.36".
+pub fn glibc_version() -> String {
+    // SAFETY: it returns a constant C string.
+    unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy().into_owned()
+}
+
+#[allow(unused_unsafe, reason = "older compilers ask for it")]
+fn cpuid(leaf: u32) -> [u32; 4] {
+    // SAFETY: every x86-64 processor has the instruction, and it takes any leaf.
+    let result = unsafe { __cpuid(leaf) };
+    [result.eax, result.ebx, result.ecx, result.edx]
+}
+
+fn text(words: &[u32]) -> String {
+    let bytes: Vec<_> =
+        words.iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0).collect();
+    String::from_utf8_lossy(&bytes).trim().into()
+}
+
+pub fn cpu_name() -> String {
+    text([0x8000_0002, 0x8000_0003, 0x8000_0004].map(cpuid).as_flattened())
+}
+
+/// The signature of a hypervisor or an emulator, or nothing.
+pub fn hypervisor() -> String {
+    const IS_PRESENT: u32 = 1 << 31;
+    if cpuid(1)[2] & IS_PRESENT == 0 { String::new() } else { text(&cpuid(0x4000_0000)[1..]) }
+}
