@@ -16,6 +16,8 @@ mod stats;
 
 mod search;
 
+mod explain;
+
 mod store;
 
 mod session;

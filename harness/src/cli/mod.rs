@@ -1,5 +1,8 @@
 //! The command line. It is not part of the library's interface.
 
+mod env;
+mod explain;
+mod named;
 mod progress;
 mod replay;
 mod run;
@@ -47,6 +50,10 @@ enum Command {
     Replay(replay::Replay),
     /// Go on shrinking a saved run or case
     Shrink(shrink::Shrink),
+    /// Say why a case fails, or list the hazards in a program that does not
+    Explain(explain::Explain),
+    /// Print the machine and the libraries that a program loads, or compare two such lists
+    Env(env::Env),
 }
 
 /// The flags of every command that runs trials.
@@ -76,6 +83,7 @@ impl Common {
             shard: None,
             vary: Factor::ALL.into(),
             env: Vec::new(),
+            cpus: Vec::new(),
             timeout: self.timeout,
             shrink_time: None,
         }
@@ -124,6 +132,8 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Replay(replay) => replay.execute(),
         Command::Shrink(shrink) => shrink.execute(),
+        Command::Explain(explain) => explain.execute(),
+        Command::Env(env) => env.execute(),
     };
     let exit = result.unwrap_or_else(|error| {
         _ = writeln!(std::io::stderr(), "error: {}", printable(&error.to_string()));

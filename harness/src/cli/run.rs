@@ -2,6 +2,7 @@
 
 use super::progress::Progress;
 use super::{Common, Error, Exit, values};
+use crate::exec::emulator;
 use crate::plan::Factor;
 use crate::search::hunt::Limits;
 use crate::session::{self, Options};
@@ -37,12 +38,15 @@ pub struct Run {
     /// Stop the hunt after this many failures
     #[arg(long, value_name = "N", value_parser = values::count)]
     max_failures: Option<u64>,
-    /// The factors to vary, of order, layout, timing, alloc, hash and env; or none [default: all]
+    /// The factors to vary, of order, layout, timing, alloc, hash, env and cpu; or none [default: all]
     #[arg(long, value_name = "LIST", value_parser = values::factors)]
     vary: Option<values::Factors>,
     /// Values to try for a variable; an empty one unsets it
     #[arg(long, value_name = "NAME=a,b", value_parser = values::variable)]
     env: Vec<(String, Vec<String>)>,
+    /// CPU models to emulate with qemu-user, such as Nehalem,Haswell
+    #[arg(long, value_name = "MODEL", value_delimiter = ',')]
+    cpu: Vec<String>,
     /// The interpreter [default: the active venv, ./.venv, then python3]
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
@@ -61,7 +65,7 @@ pub struct Run {
     /// Report findings as they were found
     #[arg(long)]
     no_shrink: bool,
-    /// The time for shrinking all findings
+    /// The time for shrinking all findings, and again for explaining them
     #[arg(long, value_name = "TIME", value_parser = values::time, default_value = "2m")]
     shrink_time: Duration,
     /// The run's folder [default: a new one under stressrun-out/]
@@ -79,11 +83,15 @@ impl Run {
         let mut options = Options {
             vary: self.vary.clone().map_or(Factor::ALL.into(), |factors| factors.0),
             env: self.env.clone(),
+            cpus: self.cpu.clone(),
             shrink_time: (!self.no_shrink).then_some(self.shrink_time),
             ..self.common.options()
         };
         if !options.env.is_empty() && !options.vary.contains(&Factor::Env) {
             return Err("--env lists values to vary, but --vary leaves out `env`".into());
+        }
+        if !options.cpus.is_empty() && !options.vary.contains(&Factor::Cpu) {
+            return Err("--cpu lists models to vary, but --vary leaves out `cpu`".into());
         }
         let is_unbounded = self.iters.is_none() && self.time.is_none();
         let mut limits = Limits {
@@ -100,6 +108,7 @@ impl Run {
         let target = self.spec().open()?;
         let suffix = self.shard.map(|Slot { index, count }| format!("-{index}of{count}"));
         let name = target.name() + &suffix.unwrap_or_default();
+        options.cpus = emulator::models(&target, &options.cpus)?;
         let progress = Progress::start(limits.iters, limits.time)?;
         let folder = RunFolder::create(self.out.as_deref(), &name, options.seed)?;
         let summary = session::run(&target, limits, &options, folder, &progress);

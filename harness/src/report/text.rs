@@ -3,8 +3,9 @@
 use super::words::{count, counted, interval, printable, seconds};
 use crate::exec::inspect::{Frame, PythonFrame};
 use crate::exec::{Misuse, Thread};
-use crate::session::Replay;
-use crate::store::summary::{FindingSummary, HeapSummary, Minimal, Summary};
+use crate::plan::Factor;
+use crate::session::{Explanation, Replay};
+use crate::store::summary::{Cause, FindingSummary, HeapSummary, Minimal, Summary};
 use crate::triage::{Kind, telling_frames};
 use anstyle::{AnsiColor, Style};
 
@@ -68,6 +69,9 @@ pub fn summary(summary: &Summary) -> String {
         0 => page.0 += &format!("{label}{GOOD}no finding{GOOD:#}   varied {}\n", varied.join(", ")),
         findings => page.0 += &format!("{label}{BAD}{}{BAD:#}\n", counted(findings, "finding")),
     }
+    if summary.findings.is_empty() && !varied.is_empty() {
+        not_varied(&mut page, summary);
+    }
     for artefact in &summary.artefacts {
         page.line(format!(
             "not counted    {} in {}: {}",
@@ -79,6 +83,50 @@ pub fn summary(summary: &Summary) -> String {
     summary.notes.iter().for_each(|note| page.line(format!("note           {note}")));
     findings(&mut page, &summary.findings);
     page.0
+}
+
+fn not_varied(page: &mut Page, summary: &Summary) {
+    let left: Vec<_> = Factor::ALL.into_iter().filter(|factor| !summary.varied.contains(factor)).collect();
+    let hint = if left.contains(&Factor::Cpu) {
+        "; if it fails only on other machines, try --cpu Nehalem"
+    } else {
+        ""
+    };
+    if !left.is_empty() {
+        let names: Vec<_> = left.iter().map(|factor| factor.name()).collect();
+        page.line(format!("not varied     {}{hint}", names.join(", ")));
+    }
+}
+
+pub fn explanation(explanation: &Explanation) -> String {
+    let mut page = Page::default();
+    explanation.notes.iter().for_each(|note| page.line(format!("note: {note}")));
+    let runs = counted(explanation.trials, "run");
+    if let Some(finding) = &explanation.finding {
+        heading(&mut page, finding);
+        evidence(&mut page, finding);
+        causes(&mut page, &explanation.causes, "suspect");
+    }
+    match (&explanation.finding, explanation.hazards.len() as u64) {
+        _ if explanation.interrupted => page.line("interrupted"),
+        (Some(_), _) if explanation.causes.is_empty() => page.field("cause", "none found"),
+        (Some(_), _) => {}
+        (None, 0) => page.line(format!("no failure in {runs}, and no hazard found")),
+        (None, found) => {
+            page.line(format!("no failure in {runs}; {}, likeliest first", counted(found, "hazard")))
+        }
+    }
+    causes(&mut page, &explanation.hazards, "hazard");
+    page.0
+}
+
+fn causes(page: &mut Page, causes: &[Cause], unconfirmed: &str) {
+    for cause in causes {
+        let evidence: String = cause.evidence.iter().map(|line| format!("\n- {line}")).collect();
+        let label = if cause.confirmed { "cause" } else { unconfirmed };
+        page.field(label, format!("{}: {}{evidence}", cause.kind, cause.summary));
+        page.field("fix", &cause.advice);
+    }
 }
 
 pub fn replay(replay: &Replay) -> String {
@@ -232,9 +280,7 @@ fn advice(page: &mut Page, finding: &FindingSummary) {
     for avoidance in &finding.avoids {
         page.field("avoids", format!("{} (0/{} under stress)", avoidance.change, avoidance.trials));
     }
-    for cause in &finding.causes {
-        page.field(if cause.confirmed { "cause" } else { "suspect" }, &cause.summary);
-    }
+    causes(page, &finding.causes, "suspect");
     if let Some(minimal) = &finding.minimal {
         let case = minimal.case.to_string_lossy();
         page.field("replay", format!("stressrun replay {}", shlex::try_quote(&case).unwrap_or(case.clone())));

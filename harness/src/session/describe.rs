@@ -3,6 +3,7 @@
 use super::reduce::Reduced;
 use crate::exec::inspect::Frame;
 use crate::plan::Plan;
+use crate::explain::fingerprint::Fingerprint;
 use crate::search::hunt::Hunt;
 use crate::search::{Artefact, Finding, Lab, Status};
 use crate::stats::Tally;
@@ -29,6 +30,7 @@ pub fn blank(lab: &Lab, seed: u64) -> Summary {
         varied: lab.space.factors().collect(),
         as_written: Rate::new(Default::default(), crate::stats::Stopping::Fixed),
         notes: lab.notes.clone(),
+        fingerprint: Some(Fingerprint::of(&lab.target, &lab.libraries)),
         ..Summary::default()
     }
 }

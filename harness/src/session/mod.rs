@@ -1,9 +1,11 @@
 //! The jobs that a user asks for, each from a target to a saved result.
 
 mod describe;
+mod explain;
 mod reduce;
 mod replay;
 
+pub use explain::{Explanation, explain, fingerprint};
 pub use replay::{Replay, debug, replay};
 
 use crate::exec::{ExecError, Pool, Request};
@@ -39,6 +41,8 @@ pub struct Options {
     pub shard: Option<Shard>,
     pub vary: Vec<Factor>,
     pub env: Vec<(String, Vec<String>)>,
+    /// The models to emulate.
+    pub cpus: Vec<String>,
     pub timeout: Option<Duration>,
     /// Nothing to leave findings as they were found.
     pub shrink_time: Option<Duration>,
@@ -46,8 +50,9 @@ pub struct Options {
 
 impl Options {
     fn lab<'a>(&self, target: &Target, observer: &'a dyn Observer) -> Result<Lab<'a>, Error> {
-        let space = Space::new(target, self.vary.clone(), self.env.clone());
         let seed = self.shard.as_ref().map_or(self.seed, |shard| shard.slot.stream(self.seed));
+        let space =
+            Space { cpus: self.cpus.clone(), ..Space::new(target, self.vary.clone(), self.env.clone()) };
         let mut lab =
             Lab::new(target.clone(), space, Box::new(Pool::new(target, self.jobs)?), seed, observer);
         lab.timeouts.fixed = self.timeout;
@@ -115,8 +120,13 @@ pub fn run(
 pub fn shrink_run(folder: &RunFolder, options: &Options, observer: &dyn Observer) -> Result<Summary, Error> {
     let (run, target) = folder.load()?;
     let observer = Logging { log: TrialLog::reopen(&folder.log())?, observer };
-    let options =
-        Options { vary: run.vary, env: run.env, timeout: options.timeout.or(run.timeout), ..options.clone() };
+    let options = Options {
+        vary: run.vary,
+        env: run.env,
+        cpus: run.cpus,
+        timeout: options.timeout.or(run.timeout),
+        ..options.clone()
+    };
     let mut lab = options.lab(&target, &observer)?;
     lab.serial = run.serial;
     lab.timeouts.hang_is_known = run.findings.iter().any(|finding| finding.example.is_timeout());
@@ -200,24 +210,30 @@ fn finish(
             steps_sha256: SavedRun::digest(&lab.target),
             vary: options.vary.clone(),
             env: options.env.clone(),
+            cpus: options.cpus.clone(),
             timeout: options.timeout,
             serial: lab.serial,
             findings: findings.to_vec(),
         })
     };
     save(&summary, &findings, lab)?;
-    let Some(time) = options.shrink_time.filter(|_| !summary.interrupted && !findings.is_empty()) else {
+    if summary.interrupted || findings.is_empty() {
         return Ok(summary);
-    };
-    let (began, mut reduced) = (lab.now(), Vec::new());
-    let result = reduce::all(lab, &mut findings, began.saturating_add(time), folder, &mut reduced);
-    summary.shrink_seconds += (lab.now() - began).as_secs_f64();
-    summary.interrupted = matches!(result, Err(Error::Search(Halt::Interrupted)));
-    describe::add_reductions(&mut summary, &findings, &reduced, &lab.target);
-    for one in &reduced {
-        let witness = Witness { plan: one.plan.clone(), fired: Vec::new(), depth: None };
-        findings[one.finding].witnesses.insert(0, witness);
     }
+    let (began, mut reduced, mut result) = (lab.now(), Vec::new(), Ok(()));
+    if let Some(time) = options.shrink_time {
+        result = reduce::all(lab, &mut findings, began.saturating_add(time), folder, &mut reduced);
+        summary.shrink_seconds += (lab.now() - began).as_secs_f64();
+        describe::add_reductions(&mut summary, &findings, &reduced, &lab.target);
+        for one in &reduced {
+            let witness = Witness { plan: one.plan.clone(), fired: Vec::new(), depth: None };
+            findings[one.finding].witnesses.insert(0, witness);
+        }
+        save(&summary, &findings, lab)?;
+    }
+    let time = options.shrink_time.unwrap_or_default();
+    let result = result.and_then(|()| explain::findings(lab, &mut summary, &findings, &reduced, time));
+    summary.interrupted = matches!(result, Err(Error::Search(Halt::Interrupted)));
     save(&summary, &findings, lab)?;
     was_interrupted(result).map(|_| summary)
 }

@@ -2,6 +2,7 @@
 
 use super::Error;
 use crate::exec::{Pool, Probe, Request};
+use crate::explain::fingerprint::Fingerprint;
 use crate::plan::{Factor, Plan};
 use crate::search::faces::Profile;
 use crate::search::shrink::{Avoidance, Need, Shrinker};
@@ -206,6 +207,9 @@ fn save(
             .filter_map(|(&factor, need)| condition(factor, &case.file.plan, &saved, need))
             .collect();
         let measured = measure(&mut saved, &case.file.plan, &example.signature, rate, deadline)?;
+        // An emulated run does not show what it loads.
+        let loaded = if saved.libraries.is_empty() { &lab.libraries } else { &saved.libraries };
+        case.fingerprint = Some(Fingerprint::of(&case.target, loaded));
         return Ok((case, measured, conditions));
     }
 }

@@ -2,7 +2,8 @@
 
 use super::{Error, Options, describe};
 use crate::exec::{End, Mode, Request};
-use crate::search::{Batch, Finding, Halt, Observer, Purpose, Status, settle};
+use crate::explain::fingerprint::{Difference, Fingerprint};
+use crate::search::{Batch, Finding, Halt, Lab, Observer, Purpose, Status, settle};
 use crate::stats::{Stopping, Tally};
 use crate::store::FORMAT;
 use crate::store::case::Case;
@@ -24,6 +25,8 @@ pub struct Replay {
     pub recorded: Option<Tally>,
     pub interrupted: bool,
     pub findings: Vec<FindingSummary>,
+    /// From the environment that the case was saved in (`a`) to this one (`b`).
+    pub differences: Vec<Difference>,
     pub notes: Vec<String>,
 }
 
@@ -90,8 +93,23 @@ pub fn replay(
         recorded: recorded(case),
         interrupted,
         findings: findings.iter().map(|finding| describe::finding(finding, &case.target)).collect(),
+        differences: note_changes(&mut lab, case),
         notes: lab.notes,
     })
+}
+
+/// Warns if the lab's runs had another environment than the case was saved in.
+pub fn note_changes(lab: &mut Lab, case: &Case) -> Vec<Difference> {
+    const MOST: usize = 3;
+    let now = || Fingerprint::of(&lab.target, &lab.libraries);
+    let changes = case.fingerprint.as_ref().map(|saved| saved.changes(&now())).unwrap_or_default();
+    let phrase = |it: &Difference| format!("{} (then {}, now {})", it.what, it.a, it.b);
+    let mut phrases: Vec<_> = changes.iter().take(MOST).map(phrase).collect();
+    phrases.extend((changes.len() > MOST).then(|| format!("{} more", changes.len() - MOST)));
+    if !changes.is_empty() {
+        lab.note(format!("the environment differs from the case's: {}", phrases.join("; ")));
+    }
+    changes
 }
 
 /// Starts the case under its plan, stopped at its first instruction, and gives `attach` its process ID.

@@ -3,6 +3,7 @@
 //! Every file carries a format version, and `docs/formats.md` describes each.
 
 pub mod case;
+pub mod fingerprint;
 mod log;
 mod run;
 pub mod shard;
@@ -70,21 +71,25 @@ fn write_toml(path: &Path, comment: &str, value: &impl Serialize) -> Result<(), 
 
 /// Reads a JSON or TOML file. Its version is checked first, since a newer one may not parse.
 fn read<T: DeserializeOwned>(path: &Path) -> Result<T, StoreError> {
+    read_as(path, |_| path.extension().is_some_and(|extension| extension == "toml"))
+}
+
+fn read_as<T: DeserializeOwned>(path: &Path, is_toml: impl Fn(&str) -> bool) -> Result<T, StoreError> {
     #[derive(Deserialize)]
     struct Versioned {
         format: Option<u32>,
     }
-    fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, StoreError> {
-        match path.extension().is_some_and(|extension| extension == "toml") {
+    fn parse<T: DeserializeOwned>(path: &Path, text: &str, is_toml: bool) -> Result<T, StoreError> {
+        match is_toml {
             true => toml::from_str(text).map_err(|error| invalid(path, error)),
             false => serde_json::from_str(text).map_err(|error| invalid(path, error)),
         }
     }
     let text = std::fs::read_to_string(path).map_err(failed_to("read", path))?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
-    match parse::<Versioned>(path, text)?.format {
+    match parse::<Versioned>(path, text, is_toml(text))?.format {
         Some(found) if found > FORMAT => Err(StoreError::TooNew { path: path.into(), found }),
-        Some(_) => parse(path, text),
+        Some(_) => parse(path, text, is_toml(text)),
         None => Err(invalid(path, format!("it has no format version; add `format = {FORMAT}`"))),
     }
 }

@@ -27,6 +27,8 @@ pub struct SavedRun {
     pub steps_sha256: String,
     pub vary: Vec<Factor>,
     pub env: Vec<(String, Vec<String>)>,
+    #[serde(default)]
+    pub cpus: Vec<String>,
     pub timeout: Option<Duration>,
     pub serial: bool,
     pub findings: Vec<Finding>,

@@ -5,6 +5,8 @@
 use super::shard::Shard;
 use crate::exec::inspect::{Frame, PythonFrame};
 use crate::exec::{Misuse, Thread};
+pub use crate::explain::Cause;
+use crate::explain::fingerprint::Fingerprint;
 use crate::plan::Factor;
 use crate::search::Artefact;
 use crate::search::shrink::{Avoidance, Need};
@@ -36,6 +38,7 @@ pub struct Summary {
     pub findings: Vec<FindingSummary>,
     pub artefacts: Vec<ArtefactSummary>,
     pub notes: Vec<String>,
+    pub fingerprint: Option<Fingerprint>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -160,13 +163,6 @@ pub struct Face {
     pub place: Option<String>,
     pub last_words: Option<String>,
     pub case: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Cause {
-    pub kind: String,
-    pub confirmed: bool,
-    pub summary: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,7 +7,9 @@ mod shell;
 pub use bundle::Bundle;
 pub use repro::{Home, Repro};
 
+use super::fingerprint::{self, FingerprintFile};
 use super::{FORMAT, StoreError, TargetSpec, failed_to, invalid};
+use crate::explain::fingerprint::Fingerprint;
 use crate::plan::{Factor, Plan, is_default};
 use crate::target::{Program, Target};
 use crate::triage::Signature;
@@ -67,6 +69,8 @@ pub struct Case {
     pub folder: PathBuf,
     pub file: CaseFile,
     pub target: Target,
+    /// Of where it was saved. A case that was written by hand has none.
+    pub fingerprint: Option<Fingerprint>,
 }
 
 impl Case {
@@ -163,7 +167,9 @@ impl Case {
         {
             return Err(invalid(&file_path, "`timeout` must be a positive number of seconds"));
         }
-        Ok(Self { folder, file, target })
+        let fingerprint = Some(folder.join(fingerprint::FILE)).filter(|file| file.exists());
+        let fingerprint = fingerprint.map(|file| fingerprint::read(&file)).transpose()?;
+        Ok(Self { folder, file, target, fingerprint })
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -173,6 +179,9 @@ impl Case {
     /// Writes `file` again, and the shell script that goes with it.
     pub fn save(&self) -> Result<(), StoreError> {
         write_file(&self.folder, &self.file)?;
+        if let Some(known) = self.fingerprint.clone() {
+            super::write_json(&self.folder.join(fingerprint::FILE), &FingerprintFile::from(known))?;
+        }
         super::write(&self.folder.join("repro.sh"), shell::script(self).as_bytes(), 0o777)
     }
 }

@@ -20,6 +20,7 @@ fn needs_stressrun(case: &Case) -> bool {
     let rest = plan.changed(|plan| (plan.alloc.allocator, plan.timing.one_cpu) = (None, false));
     let request = Request::start(rest);
     matches!(case.target.program, Program::Libraries(_))
+        || plan.cpu.is_some()
         || request.uses_shim()
         || request.uses_agent(&case.target)
         || !is_default(&request.plan.timing)

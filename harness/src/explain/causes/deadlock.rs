@@ -1,0 +1,97 @@
+//! Threads that wait for ever: in a cycle of locks, for a lock whose owner is gone, or for a wake-up.
+
+use super::Found;
+use crate::exec::Thread;
+use crate::explain::words::{listed, stack, thread_name, whereabouts};
+use crate::explain::{Cause, CauseKind, Inquiry};
+use crate::triage::Kind;
+
+const MAX_THREADS: usize = 8;
+
+pub fn explain(inquiry: &mut Inquiry) -> Found {
+    let failure = &inquiry.subject.failure;
+    if failure.kind() != Kind::Hang {
+        return Ok(None);
+    }
+    let threads = &failure.threads;
+    let cause = lock_cycle(threads).or_else(|| lost_owner(threads));
+    // A timeout alone shows nothing: threads that are still running may yet wake the others.
+    let cause = cause.or_else(|| (!failure.is_timeout()).then(|| all_asleep(threads)));
+    let stacks = threads.iter().take(MAX_THREADS).map(|thread| match thread.python[..] {
+        [] => format!("{} waits in {}", name(thread, threads), stack(&thread.frames)),
+        _ => format!("{} waits in {}", name(thread, threads), whereabouts(thread)),
+    });
+    Ok(cause.map(|cause| cause.confirmed_if(true).with(stacks.filter(|_| !failure.is_timeout()))))
+}
+
+fn name(thread: &Thread, all: &[Thread]) -> String {
+    if thread.process == all[0].process {
+        thread_name(thread)
+    } else {
+        format!("{} of child {}", thread_name(thread), thread.process)
+    }
+}
+
+fn owner<'t>(thread: &Thread, all: &'t [Thread]) -> Option<&'t Thread> {
+    all.iter().find(|other| Some(other.id) == thread.waits_for && other.process == thread.process)
+}
+
+fn lock_cycle(threads: &[Thread]) -> Option<Cause> {
+    let cycle = threads.iter().find_map(|first| {
+        let chain: Vec<_> =
+            std::iter::successors(Some(first), |it| owner(it, threads)).take(threads.len() + 1).collect();
+        let len = chain.iter().skip(1).position(|thread| thread.id == first.id)? + 1;
+        Some(chain[..=len].to_vec())
+    })?;
+    let link = |pair: &[&Thread]| {
+        let holder = if pair[0].id == pair[1].id { "it".into() } else { name(pair[1], threads) };
+        format!(
+            "{} waits in {} for a mutex that {holder} holds",
+            name(pair[0], threads),
+            whereabouts(pair[0])
+        )
+    };
+    let summary = format!("a cycle of locks: {}", cycle.windows(2).map(link).collect::<Vec<_>>().join("; "));
+    Some(Cause::suspected(
+        CauseKind::Deadlock,
+        summary,
+        "take the locks in one order everywhere, and none twice",
+    ))
+}
+
+/// The mutex was copied by a fork while another thread held it.
+fn lost_owner(threads: &[Thread]) -> Option<Cause> {
+    let is_in_parent = |it: &Thread| {
+        threads.iter().any(|other| Some(other.id) == it.waits_for && other.process != it.process)
+    };
+    let waiter =
+        threads.iter().find(|thread| thread.process != threads[0].process && is_in_parent(thread))?;
+    let summary = format!(
+        "{} waits in {} for a mutex that a thread of another process held, as after a fork",
+        name(waiter, threads),
+        whereabouts(waiter)
+    );
+    Some(Cause::suspected(CauseKind::Deadlock, summary, FORK_ADVICE))
+}
+
+const FORK_ADVICE: &str =
+    "fork before any thread starts, start children with exec or spawn, or take the lock around the fork";
+
+fn all_asleep(threads: &[Thread]) -> Cause {
+    let is_child = |thread: &&Thread| thread.process != threads[0].process;
+    let (children, own): (Vec<_>, Vec<_>) = threads.iter().partition(is_child);
+    let advice = match children[..] {
+        [] => "test the condition under its lock before waiting, and release locks on every path",
+        _ => FORK_ADVICE,
+    };
+    let places = children
+        .iter()
+        .chain(&own)
+        .map(|thread| format!("{} in {}", name(thread, threads), whereabouts(thread)));
+    let places = if threads.is_empty() { String::new() } else { format!(": {}", listed(places)) };
+    Cause::suspected(
+        CauseKind::Deadlock,
+        format!("every thread waits, and none is left to wake another{places}"),
+        advice,
+    )
+}

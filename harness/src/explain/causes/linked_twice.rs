@@ -1,0 +1,75 @@
+//! One global is defined in two modules. Both bind to one copy, and each constructs and destroys it.
+
+use super::{Found, Scene};
+use crate::exec::Misuse;
+use crate::explain::experiment::Ruling;
+use crate::explain::linking::unshare::{Copies, SHAM, TREATED};
+use crate::explain::linking::{Links, sharing};
+use crate::explain::owner::Owners;
+use crate::explain::words::{demangled, has_function, listed};
+use crate::explain::{Cause, CauseKind, Inquiry};
+
+type Twice = (String, [usize; 2]);
+
+const MAX_ALONE: usize = 4;
+
+pub fn explain(inquiry: &mut Inquiry) -> Found {
+    let links = inquiry.links()?;
+    let all = &links.destroyed_twice[..];
+    if all.is_empty() {
+        return Ok(None);
+    }
+    let shared: Vec<_> =
+        sharing::pairs(&links, &inquiry.owners).into_iter().flat_map(|pair| pair.shared).collect();
+    let mut copies = Copies::default();
+    // An object that holds nothing is destroyed twice without harm, so each is tried alone first.
+    for objects in all.chunks(1).take(MAX_ALONE).chain((all.len() > 1).then_some(all)) {
+        let is_object = |symbol: &str| objects.iter().any(|(object, _)| object == symbol);
+        let symbols: Vec<_> = shared.iter().filter(|it| is_object(&it.symbol)).cloned().collect();
+        if symbols.is_empty() {
+            continue;
+        }
+        let results = copies.experiment(inquiry, &links, &symbols)?;
+        if let Ruling::Open(_) = results.ruling {
+            let cause = describe(all, &links, &inquiry.owners);
+            return Ok(Some(match is_caught_in_the_act(inquiry, &links) {
+                true => cause
+                    .confirmed_if(true)
+                    .with(["the crash is a second free, in an exit handler of theirs".into()]),
+                false => cause.with([results.describe(TREATED, SHAM)]),
+            }));
+        } else if results.is_upheld() {
+            return Ok(results.judge(describe(objects, &links, &inquiry.owners), TREATED, SHAM));
+        }
+    }
+    Ok(None)
+}
+
+fn is_caught_in_the_act(inquiry: &Inquiry, links: &Links) -> bool {
+    let failure = &inquiry.subject.failure;
+    let is_second_free = failure.heap.as_ref().is_some_and(|heap| heap.misuse == Misuse::DoubleFree)
+        || failure.last_words.as_deref().is_some_and(|words| words.contains("double free"));
+    // Of the two destructors, the library's runs last.
+    is_second_free
+        && has_function(failure.frames(), &["__cxa_finalize"])
+        && links.destroyed_twice.iter().any(|(_, [first, _])| links.modules[*first].is_in(failure.frames()))
+}
+
+fn describe(objects: &[Twice], links: &Links, owners: &Owners) -> Cause {
+    let modules: std::collections::BTreeSet<_> = objects.iter().flat_map(|(_, modules)| *modules).collect();
+    let modules = listed(modules.into_iter().map(|module| owners.label(&links.modules[module].path)));
+    let names = listed(objects.iter().map(|(symbol, _)| demangled(symbol)));
+    Cause::suspected(
+        CauseKind::LinkedTwice,
+        format!(
+            "{modules} each define {names}, and each constructs and destroys the one copy that they share"
+        ),
+        "link the file that defines it into one module only, or make the variable `inline` or hidden",
+    )
+    .with(["each module registered a destructor for the same address with __cxa_atexit".into()])
+}
+
+pub fn hazards(scene: &Scene) -> Vec<Cause> {
+    let by_modules = scene.links.destroyed_twice.chunk_by(|a, b| a.1 == b.1);
+    by_modules.map(|objects| describe(objects, scene.links, scene.owners)).collect()
+}
