@@ -1,5 +1,6 @@
 //! The command line. It is not part of the library's interface.
 
+mod check;
 mod env;
 mod explain;
 mod named;
@@ -48,6 +49,8 @@ enum Command {
     Run(run::Run),
     /// Run a saved case again
     Replay(replay::Replay),
+    /// Run cases as a test suite
+    Check(check::Check),
     /// Go on shrinking a saved run or case
     Shrink(shrink::Shrink),
     /// Say why a case fails, or list the hazards in a program that does not
@@ -131,6 +134,7 @@ pub fn main() -> ExitCode {
     let result = match cli.command.unwrap_or(Command::Run(cli.run)) {
         Command::Run(run) => run.execute(),
         Command::Replay(replay) => replay.execute(),
+        Command::Check(check) => check.execute(),
         Command::Shrink(shrink) => shrink.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Env(env) => env.execute(),

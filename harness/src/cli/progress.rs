@@ -17,6 +17,7 @@ const BAR_STEPS: u64 = 1000;
 pub struct Progress {
     interrupted: Arc<AtomicBool>,
     bar: ProgressBar,
+    shows_notes: bool,
     /// The limits of the first phase. Later ones have none to show.
     limits: Cell<(Option<u64>, Option<Duration>)>,
     phase: RefCell<String>,
@@ -54,6 +55,7 @@ impl Progress {
         Ok(Self {
             interrupted,
             bar,
+            shows_notes: true,
             limits: Cell::new((iters, time)),
             phase: RefCell::new(HUNTING.into()),
             trials: Cell::new(0),
@@ -61,6 +63,17 @@ impl Progress {
             began,
             shown: Cell::new(began),
         })
+    }
+
+    /// For a command that puts each note with the result that it belongs to.
+    pub fn without_notes(mut self) -> Self {
+        self.shows_notes = false;
+        self
+    }
+
+    /// Takes the bar away while something else is printed.
+    pub fn aside(&self, print: impl FnOnce()) {
+        self.bar.suspend(print);
     }
 
     fn say(&self, text: &str) {
@@ -109,7 +122,9 @@ impl Observer for Progress {
     }
 
     fn note(&self, text: &str) {
-        self.say(text);
+        if self.shows_notes {
+            self.say(text);
+        }
     }
 }
 

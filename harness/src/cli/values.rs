@@ -1,6 +1,7 @@
 //! Parses the values of flags.
 
 use crate::plan::Factor;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Such as `5000`, `5_000`, `5,000`, `5k` or `1.5M`.
@@ -36,6 +37,17 @@ pub fn time(text: &str) -> Result<Duration, String> {
     let time = seconds.or_else(|| humantime::parse_duration(text.trim()).ok());
     time.filter(|time| !time.is_zero() && *time <= LONGEST)
         .ok_or_else(|| "expected a time above zero and up to a year, such as 90s or 1.5m".into())
+}
+
+/// Such as `0.01` or `1%`.
+pub fn share(text: &str) -> Result<f64, String> {
+    crate::store::case::parse_rate(text)
+        .filter(|&share| share > 0.0)
+        .ok_or_else(|| "expected a share above 0 and below 100%, such as 0.01 or 1%".into())
+}
+
+pub fn folder(text: &str) -> Result<PathBuf, String> {
+    Path::new(text).canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(|| "no such folder".into())
 }
 
 #[derive(Clone, Debug, PartialEq)]

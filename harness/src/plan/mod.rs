@@ -11,6 +11,7 @@ pub mod heap;
 pub mod layout;
 pub mod nested;
 pub mod order;
+mod recast;
 pub mod site;
 mod space;
 pub mod timing;

@@ -77,6 +77,10 @@ impl Timing {
         self.calls.is_some() || self.lines.is_some() || self.stall.is_some()
     }
 
+    pub fn needs_tracer(&self) -> bool {
+        self.stall.is_some() || self.delays_at(Point::Instruction).next().is_some()
+    }
+
     pub fn delays_calls(&self) -> bool {
         self.calls.is_some()
             || self.delays.iter().any(|delay| matches!(delay.site.point, Point::Before(_) | Point::After(_)))

@@ -1,5 +1,6 @@
 //! Results, for people.
 
+pub mod check;
 pub mod fingerprint;
 pub mod text;
 mod words;

@@ -9,9 +9,9 @@ use crate::store::summary::{Cause, FindingSummary, HeapSummary, Minimal, Summary
 use crate::triage::{Kind, telling_frames};
 use anstyle::{AnsiColor, Style};
 
-const BAD: Style = AnsiColor::Red.on_default().bold();
-const GOOD: Style = AnsiColor::Green.on_default().bold();
-const LABEL: Style = Style::new().bold();
+pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(super) const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub(super) const LABEL: Style = Style::new().bold();
 const MAX_FRAMES: usize = 4;
 const MAX_THREADS: usize = 8;
 const MAX_REPRO_LINES: usize = 40;
@@ -20,19 +20,19 @@ const MAX_FINDINGS_IN_FULL: usize = 6;
 
 /// Every piece of text passes through here, and so through [`printable`].
 #[derive(Default)]
-struct Page(String);
+pub(super) struct Page(pub String);
 
 impl Page {
-    fn line(&mut self, text: impl AsRef<str>) {
+    pub fn line(&mut self, text: impl AsRef<str>) {
         self.styled(Style::new(), "", text);
     }
 
-    fn styled(&mut self, style: Style, head: &str, rest: impl AsRef<str>) {
+    pub fn styled(&mut self, style: Style, head: &str, rest: impl AsRef<str>) {
         self.0 += &format!("{style}{}{style:#}{}\n", printable(head), printable(rest.as_ref()));
     }
 
     /// Later lines of `text` line up under its first.
-    fn field(&mut self, label: &str, text: impl AsRef<str>) {
+    pub fn field(&mut self, label: &str, text: impl AsRef<str>) {
         self.styled(LABEL, &format!("  {label:<9}"), text.as_ref().replace('\n', "\n           "));
     }
 }
@@ -147,7 +147,7 @@ pub fn replay(replay: &Replay) -> String {
     page.0
 }
 
-fn findings(page: &mut Page, findings: &[FindingSummary]) {
+pub(super) fn findings(page: &mut Page, findings: &[FindingSummary]) {
     for (at, finding) in findings.iter().enumerate() {
         if at <= MAX_FINDINGS_IN_FULL {
             page.line("");

@@ -2,8 +2,8 @@
 
 use super::reduce::Reduced;
 use crate::exec::inspect::Frame;
-use crate::plan::Plan;
 use crate::explain::fingerprint::Fingerprint;
+use crate::plan::Plan;
 use crate::search::hunt::Hunt;
 use crate::search::{Artefact, Finding, Lab, Status};
 use crate::stats::Tally;

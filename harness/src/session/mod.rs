@@ -1,7 +1,9 @@
 //! The jobs that a user asks for, each from a target to a saved result.
 
+pub mod check;
 mod describe;
 mod explain;
+mod gauge;
 mod reduce;
 mod replay;
 

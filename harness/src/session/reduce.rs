@@ -173,6 +173,7 @@ fn save(
             .or(lab.timeouts.limit().filter(|_| example.is_timeout()))
             .map(|limit| (limit.as_secs_f64() * 1e3).ceil() / 1e3),
         serial: lab.serial,
+        vary: Some(lab.space.vary.clone()).filter(|vary| *vary != Factor::ALL),
         failure: Some(example.signature.clone()),
         plan: plan.clone(),
         ..CaseFile::default()

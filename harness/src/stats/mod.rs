@@ -1,11 +1,13 @@
 //! Rates, intervals and tests. Everything here is a pure function of counts.
 
+mod guard;
 mod interval;
 mod ledger;
 mod sequential;
 #[cfg(test)]
 mod tests;
 
+pub use guard::{Tolerance, chance_to_miss, trials_to_see};
 pub use interval::{Interval, Stopping};
 pub use ledger::Ledger;
 pub use sequential::{Decision, SequentialTest};

@@ -7,6 +7,7 @@ use super::relative;
 use crate::store::{StoreError, failed_to};
 use crate::target::Target;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
@@ -24,6 +25,9 @@ const RESERVED: [&str; 5] = [super::FILE, super::LOCAL_FILE, super::SCRIPT, "rep
 pub struct Bundle {
     /// The script that was shrunk. The other paths are relative to its folder, and to the case.
     pub original: PathBuf,
+    /// Without it, `check` runs the shrunk script whatever becomes of the original.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub original_sha256: String,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub copied: BTreeSet<PathBuf>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -31,6 +35,13 @@ pub struct Bundle {
 }
 
 impl Bundle {
+    /// Of a script's requirements and statements.
+    pub(super) fn digest(target: &Target) -> String {
+        let header = target.as_script().map(|script| script.header.as_str());
+        let parts: Vec<_> = header.into_iter().chain(target.steps.iter().map(|step| &*step.source)).collect();
+        Sha256::digest(parts.join("\0")).iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
     pub(super) fn gather(
         case: &Path,
         target: &Target,
@@ -39,7 +50,11 @@ impl Bundle {
     ) -> Result<Self, StoreError> {
         let script = script.canonicalize().map_err(failed_to("read", script))?;
         let home = script.parent().unwrap_or(&script);
-        let mut bundle = Self { original: relative(&script, &target.folder), ..Self::default() };
+        let mut bundle = Self {
+            original: relative(&script, &target.folder),
+            original_sha256: Self::digest(target),
+            ..Self::default()
+        };
         let local = opened
             .iter()
             .filter_map(|path| Some(source_of(&tidied(path)).strip_prefix(home).ok()?.to_owned()));

@@ -1,14 +1,22 @@
 //! A case: a finding, shrunk and saved as a folder.
 
 mod bundle;
+mod current;
+mod expect;
+mod locate;
 mod repro;
 mod shell;
+mod suite;
 
 pub use bundle::Bundle;
+pub use current::Current;
+pub use expect::{Expect, parse_rate};
+pub use locate::Located;
 pub use repro::{Home, Repro};
+pub use suite::find_cases;
 
 use super::fingerprint::{self, FingerprintFile};
-use super::{FORMAT, StoreError, TargetSpec, failed_to, invalid};
+use super::{FORMAT, StoreError, TargetSpec, failed_to};
 use crate::explain::fingerprint::Fingerprint;
 use crate::plan::{Factor, Plan, is_default};
 use crate::target::{Program, Target};
@@ -29,6 +37,22 @@ pub struct CaseFile {
     pub format: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub title: String,
+    pub expect: Expect,
+    /// Why `check` is to leave it out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skip: Option<String>,
+    /// Whether `check` skips it on a machine where it cannot run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub optional: bool,
+    /// The trials of `check`'s hunt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub iters: Option<std::num::NonZeroU64>,
+    /// In seconds, for each stage of `check`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub time: Option<f64>,
+    /// The factors that `check` may vary, if not all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub vary: Option<Vec<Factor>>,
     /// In seconds, for each trial.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<f64>,
@@ -116,6 +140,8 @@ impl Case {
             Program::Libraries(paths) => (file.target.load, file.plan) = repro::libraries(paths, &file.plan),
             Program::Command { .. } => {}
         }
+        let programs = file.target.command.iter_mut().take(1).chain(&mut file.target.load);
+        programs.for_each(|path| make_portable(path, &target.folder));
         super::write_toml(
             &folder.join(LOCAL_FILE),
             "Where this case ran. It holds on this machine only.",
@@ -131,45 +157,14 @@ impl Case {
             || path.is_file() && path.extension().is_some_and(|extension| extension == "toml")
     }
 
-    /// `path` is the folder or its TOML file. `python` replaces the interpreter that it ran in.
-    pub fn open(path: &Path, python: Option<&Path>) -> Result<Self, StoreError> {
-        let file_path = if path.is_dir() { path.join(FILE) } else { path.into() };
-        if !Self::is_at(path) {
-            return Err(invalid(path, format!("not a case; a case is a folder that holds {FILE}")));
-        }
-        let file: CaseFile = super::read(&file_path)?;
-        let mut folder = file_path.canonicalize().map_err(failed_to("read", &file_path))?;
-        folder.pop();
-        let local = Some(folder.join(LOCAL_FILE)).filter(|local| local.exists());
-        let local: LocalFile = local.map(|local| super::read(&local)).transpose()?.unwrap_or_default();
+    /// The TOML file of the case at `path`, which is that file or its folder.
+    pub fn file_at(path: &Path) -> PathBuf {
+        if path.is_dir() { path.join(FILE) } else { path.into() }
+    }
 
-        let working = working_folder(&folder, &file, local.folder);
-        if let Some(bundle) = &file.bundle {
-            bundle.repair(&folder, &working);
-        }
-        let known =
-            file.target.python.as_ref().map(|python| {
-                if python.components().count() > 1 { folder.join(python) } else { python.clone() }
-            });
-        let spec = TargetSpec {
-            script: file
-                .target
-                .script
-                .as_ref()
-                .map(|script| folder.join(script).to_string_lossy().into_owned()),
-            python: python.map(PathBuf::from).or(known).or(local.python.filter(|python| python.exists())),
-            folder: Some(working),
-            ..file.target.clone()
-        };
-        let target = spec.open()?;
-        file.plan.validate(&target.steps).map_err(|problem| invalid(&file_path, problem))?;
-        if file.timeout.is_some_and(|seconds| seconds <= 0.0 || Duration::try_from_secs_f64(seconds).is_err())
-        {
-            return Err(invalid(&file_path, "`timeout` must be a positive number of seconds"));
-        }
-        let fingerprint = Some(folder.join(fingerprint::FILE)).filter(|file| file.exists());
-        let fingerprint = fingerprint.map(|file| fingerprint::read(&file)).transpose()?;
-        Ok(Self { folder, file, target, fingerprint })
+    /// `python` replaces the interpreter that it ran in.
+    pub fn open(path: &Path, python: Option<&Path>) -> Result<Self, StoreError> {
+        Self::locate(path)?.open_script(None, python)
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -194,30 +189,9 @@ fn relative(path: &Path, base: &Path) -> PathBuf {
     pathdiff::diff_paths(path, base).filter(|path| !path.as_os_str().is_empty()).unwrap_or_else(|| ".".into())
 }
 
-/// A case that moved with its project finds it by the relative path, and one that moved alone by
-/// the absolute one. A file that the target names tells which it was.
-fn working_folder(case: &Path, file: &CaseFile, local: Option<PathBuf>) -> PathBuf {
-    let stated = case.join(file.target.folder.as_deref().unwrap_or(Path::new(".")));
-    let words = file.target.command.iter().chain(&file.target.load).map(Path::new);
-    let landmarks: Vec<_> = file
-        .bundle
-        .iter()
-        .map(|bundle| bundle.original.as_path())
-        .chain(words)
-        .filter(|path| path.is_relative())
-        .collect();
-    let score =
-        |folder: &PathBuf| landmarks.iter().filter(|landmark| folder.join(landmark).is_file()).count();
-    // Of equals the last wins, and a folder that shows no landmark wins only by being the known one.
-    let best = [Some(stated.clone()), local.clone()]
-        .into_iter()
-        .flatten()
-        .rev()
-        .filter(|folder| score(folder) > 0)
-        .max_by_key(score);
-    let fallback = [local, Some(stated).filter(|_| file.bundle.is_none())]
-        .into_iter()
-        .flatten()
-        .find(|folder| folder.is_dir());
-    best.or(fallback).unwrap_or_else(|| case.into())
+/// A path into the working folder, as it would be named on any machine.
+fn make_portable(path: &mut String, working: &Path) {
+    if let Ok(inside) = Path::new(path).strip_prefix(working) {
+        *path = Path::new(".").join(inside).to_string_lossy().into_owned();
+    }
 }

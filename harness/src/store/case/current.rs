@@ -1,0 +1,102 @@
+//! A case on the project's files as they are now, so that a fix to any of them is seen.
+
+use super::{Bundle, Case, Located, SCRIPT, relative, repro};
+use crate::plan::site::Point;
+use crate::plan::{Factor, Plan, Space};
+use crate::store::{StoreError, failed_to};
+use crate::target::Target;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use tempfile::TempDir;
+
+pub struct Current {
+    pub case: Case,
+    /// The user's own script has changed, and runs in place of the shrunk one.
+    pub replaced_by: Option<PathBuf>,
+    /// Holds the shrunk script, among links to the originals.
+    stage: Option<TempDir>,
+}
+
+impl Current {
+    /// Whether some Python source is known to differ from what the case was saved with.
+    pub fn is_edited(&self) -> bool {
+        self.replaced_by.is_some() || self.stage.is_some()
+    }
+}
+
+impl Located {
+    /// The shrunk script is a copy too: once its original has changed, the fix may be in there.
+    pub fn open_current(self, python: Option<&Path>) -> Result<Current, StoreError> {
+        let Some((bundle, _)) = self.original().filter(|(bundle, _)| !bundle.original_sha256.is_empty())
+        else {
+            return self.open_on_originals(python);
+        };
+        let name = bundle.original.clone();
+        let target = self.spec(Some(&name), python).open()?;
+        if Bundle::digest(&target) == bundle.original_sha256 {
+            return self.open_on_originals(python);
+        }
+        let mut case = self.with_target(target)?;
+        case.file.plan = for_other_steps(&case.file.plan, &case.target);
+        case.file.measured = None;
+        Ok(Current { case, replaced_by: Some(name), stage: None })
+    }
+
+    /// Keeps the shrunk script, and gives it the modules and files that lie beside its original.
+    pub fn open_on_originals(self, python: Option<&Path>) -> Result<Current, StoreError> {
+        let stage = self.stage().map_err(failed_to("copy", &self.folder))?;
+        let script = stage.as_ref().map(|stage| stage.path().join(SCRIPT));
+        Ok(Current { case: self.open_script(script.as_deref(), python)?, replaced_by: None, stage })
+    }
+
+    /// The script that was shrunk, if it is to be found.
+    fn original(&self) -> Option<(&Bundle, PathBuf)> {
+        let bundle = self.file.bundle.as_ref()?;
+        let original = self.working.join(&bundle.original).canonicalize().ok()?;
+        (original.is_file() && original != self.folder.join(SCRIPT)).then_some((bundle, original))
+    }
+
+    /// Nothing while the case's own folder is as good: moving a script changes its heap.
+    fn stage(&self) -> std::io::Result<Option<TempDir>> {
+        let Some(bundle) = &self.file.bundle else { return Ok(None) };
+        // In another revision of the project, the original's folder may exist without it.
+        let original = self.working.join(&bundle.original);
+        let Some(home) = original.parent().and_then(|home| home.canonicalize().ok()) else { return Ok(None) };
+        let original = home.join(original.file_name().unwrap_or_default());
+        let Ok(script) = fs::read_to_string(self.folder.join(SCRIPT)) else { return Ok(None) };
+        let moved =
+            repro::with_home(&script, &relative(&original, &self.folder)).is_some_and(|new| new != script);
+        let differs = |name: &PathBuf| {
+            let (ours, theirs) = (self.folder.join(name), home.join(name));
+            theirs.exists()
+                && ours.canonicalize().ok() != theirs.canonicalize().ok()
+                && (bundle.linked.contains(name) || fs::read(ours).ok() != fs::read(theirs).ok())
+        };
+        if home == self.folder || !moved && !bundle.copied.iter().chain(&bundle.linked).any(differs) {
+            return Ok(None);
+        }
+        let stage = tempfile::Builder::new().prefix("stressrun-").tempdir()?;
+        fs::write(stage.path().join(SCRIPT), repro::with_home(&script, &original).unwrap_or(script))?;
+        // All of the original's folder, since a fix may bring new modules.
+        for entry in fs::read_dir(&home)?.chain(fs::read_dir(&self.folder)?) {
+            let entry = entry?;
+            let link = stage.path().join(entry.file_name());
+            if entry.file_name() != "__pycache__" && link.symlink_metadata().is_err() {
+                symlink(entry.path(), link)?;
+            }
+        }
+        Ok(Some(stage))
+    }
+}
+
+/// What a plan still means once the steps and lines that it names are gone.
+fn for_other_steps(plan: &Plan, target: &Target) -> Plan {
+    let steps = Plan::default().sequence(target.steps.len());
+    let after_imports = Space::new(target, Vec::new(), Vec::new()).after_imports(&steps);
+    plan.without(Factor::Order).changed(|plan| {
+        plan.cut = Default::default();
+        plan.onset = plan.onset.and(steps.get(after_imports).copied());
+        plan.timing.delays.retain(|delay| delay.site.point != Point::Line || !delay.site.module.is_empty());
+    })
+}

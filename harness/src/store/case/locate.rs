@@ -1,0 +1,113 @@
+//! Reads a case, and finds its program on this machine.
+
+use super::{Case, CaseFile, FILE, LOCAL_FILE, LocalFile};
+use crate::store::{StoreError, TargetSpec, failed_to, fingerprint, invalid, read};
+use crate::target::Target;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// A case that has been read. Its target has not been looked at, and may not exist.
+#[derive(Clone)]
+pub struct Located {
+    /// Absolute.
+    pub folder: PathBuf,
+    pub file: CaseFile,
+    /// Where the target runs. Another folder gives another build.
+    pub working: PathBuf,
+    file_path: PathBuf,
+    local_python: Option<PathBuf>,
+}
+
+impl Case {
+    pub fn locate(path: &Path) -> Result<Located, StoreError> {
+        if !Self::is_at(path) {
+            return Err(invalid(path, format!("not a case; a case is a folder that holds {FILE}")));
+        }
+        let file_path = Self::file_at(path);
+        let file: CaseFile = read(&file_path)?;
+        for (key, seconds) in [("timeout", file.timeout), ("time", file.time)] {
+            if seconds.is_some_and(|seconds| seconds <= 0.0 || Duration::try_from_secs_f64(seconds).is_err())
+            {
+                return Err(invalid(&file_path, format!("`{key}` must be a positive number of seconds")));
+            }
+        }
+        let mut folder = file_path.canonicalize().map_err(failed_to("read", &file_path))?;
+        folder.pop();
+        let local = Some(folder.join(LOCAL_FILE)).filter(|local| local.exists());
+        let local: LocalFile = local.map(|local| read(&local)).transpose()?.unwrap_or_default();
+        let working = working_folder(&folder, &file, local.folder);
+        if let Some(bundle) = &file.bundle {
+            bundle.repair(&folder, &working);
+        }
+        let local_python = local.python.filter(|python| python.exists());
+        Ok(Located { folder, file, working, file_path, local_python })
+    }
+}
+
+impl Located {
+    /// `script` replaces the case's own.
+    pub(super) fn spec(&self, script: Option<&Path>, python: Option<&Path>) -> TargetSpec {
+        let stated = &self.file.target;
+        let known = stated.python.as_ref().map(|python| {
+            if python.components().count() > 1 { self.folder.join(python) } else { python.clone() }
+        });
+        let own = stated.script.as_ref().map(|script| self.folder.join(script));
+        TargetSpec {
+            script: script.or(own.as_deref()).map(|script| script.to_string_lossy().into_owned()),
+            python: python.map(PathBuf::from).or(known).or(self.local_python.clone()),
+            folder: Some(self.working.clone()),
+            ..stated.clone()
+        }
+    }
+
+    pub(super) fn open_script(
+        self,
+        script: Option<&Path>,
+        python: Option<&Path>,
+    ) -> Result<Case, StoreError> {
+        let target = self.spec(script, python).open()?;
+        self.file.plan.validate(&target.steps).map_err(|problem| invalid(&self.file_path, problem))?;
+        self.with_target(target)
+    }
+
+    pub(super) fn with_target(self, target: Target) -> Result<Case, StoreError> {
+        let fingerprint = Some(self.folder.join(fingerprint::FILE)).filter(|file| file.exists());
+        let fingerprint = fingerprint.map(|file| fingerprint::read(&file)).transpose()?;
+        Ok(Case { folder: self.folder, file: self.file, target, fingerprint })
+    }
+}
+
+/// The folders above a case, as far as its repository or else the current folder.
+fn project_folders(case: &Path) -> Vec<PathBuf> {
+    let repository = case.ancestors().find(|folder| folder.join(".git").exists()).map(PathBuf::from);
+    let Some(top) = repository.or_else(|| std::env::current_dir().ok()) else { return Vec::new() };
+    case.ancestors().skip(1).take_while(|folder| folder.starts_with(&top)).map(PathBuf::from).collect()
+}
+
+/// A case that moved with its project finds it by the relative path, one that moved within it by
+/// looking upward, and one that left it by the absolute path. A file that the target names tells
+/// which it was.
+fn working_folder(case: &Path, file: &CaseFile, local: Option<PathBuf>) -> PathBuf {
+    let stated = case.join(file.target.folder.as_deref().unwrap_or(Path::new(".")));
+    let words = file.target.command.iter().chain(&file.target.load).map(Path::new);
+    let landmarks: Vec<_> = file
+        .bundle
+        .iter()
+        .map(|bundle| bundle.original.as_path())
+        .chain(words)
+        .filter(|path| path.is_relative())
+        .collect();
+    let score =
+        |folder: &PathBuf| landmarks.iter().filter(|landmark| folder.join(landmark).is_file()).count();
+    // A case that was written by hand says where its program is, and means it.
+    let above = if file.measured.is_some() { project_folders(case) } else { Vec::new() };
+    // Of equals the last wins, and a folder that shows no landmark wins only by being the known one.
+    let candidates = [stated.clone()].into_iter().chain(above).chain(local.clone());
+    let best = candidates.rev().filter(|folder| score(folder) > 0).max_by_key(score);
+    let is_written = file.measured.is_none() && local.is_none();
+    let fallback = [local, Some(stated.clone()).filter(|_| file.bundle.is_none())]
+        .into_iter()
+        .flatten()
+        .find(|folder| folder.is_dir());
+    best.or(fallback).unwrap_or_else(|| if is_written { stated } else { case.into() })
+}
