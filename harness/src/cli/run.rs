@@ -56,6 +56,9 @@ pub struct Run {
     /// Give the target a network with nothing but loopback
     #[arg(long)]
     no_network: bool,
+    /// A trial that holds more has run out of memory, such as 500M or 2G [default: 90% of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    memory: Option<u64>,
     /// A trial fails when a line of its output matches
     #[arg(long, value_name = "REGEX")]
     fail_on: Option<String>,
@@ -124,6 +127,7 @@ impl Run {
                 no_network: self.no_network,
                 fail_on: self.fail_on.clone(),
                 ignore: self.ignore.clone(),
+                memory: self.memory,
             },
             ..TargetSpec::default()
         };

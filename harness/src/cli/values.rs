@@ -30,6 +30,18 @@ pub fn jobs(text: &str) -> Result<usize, String> {
         .ok_or_else(|| format!("expected a number from 1 to {MOST}"))
 }
 
+/// Such as `500M`, `2 GB` or `1.5GiB`. Every unit is a power of 1024.
+pub fn size(text: &str) -> Result<u64, String> {
+    let text = text.trim().to_lowercase();
+    let bare = text.trim_end_matches('b').trim_end_matches('i');
+    let scaled = |(unit, power): (char, i32)| {
+        Some(bare.strip_suffix(unit)?.trim().parse::<f64>().ok()? * 1024_f64.powi(power))
+    };
+    let bytes = "kmgt".chars().zip(1..).find_map(scaled).or_else(|| bare.parse().ok());
+    let bytes = bytes.filter(|bytes| (1e6..1e18).contains(bytes));
+    bytes.map(|bytes| bytes as u64).ok_or_else(|| "expected a size of 1M or more, such as 500M or 2G".into())
+}
+
 /// Such as `90`, `90s`, `1.5m` or `1h 30m`.
 pub fn time(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -93,6 +105,16 @@ mod tests {
         }
         for text in ["", "0", "-3", "nan", "1e300", "soon"] {
             assert!(time(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        for text in ["512M", "512 MB", "0.5GiB", "524288k", "536870912"] {
+            assert_eq!(size(text), Ok(512 << 20), "{text}");
+        }
+        for text in ["", "512", "-1G", "infG", "lots"] {
+            assert!(size(text).is_err(), "{text}");
         }
     }
 

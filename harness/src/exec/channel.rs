@@ -1,13 +1,24 @@
 //! Lines of JSON between the host and a supervisor.
 
-use super::{Request, Stop};
+use super::{Request, Stop, Swap};
+use crate::target::Target;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-/// From the host, after the target. The supervisor answers each `Run`, and ignores a late `Stop`.
+/// The host's first message.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Brief {
+    pub target: Target,
+    pub swaps: Vec<Swap>,
+    pub job: usize,
+    /// Whether the target gets a parent that it may kill, as it did an earlier supervisor.
+    pub shielded: bool,
+}
+
+/// From the host, after the brief. The supervisor answers each `Run`, and ignores a late `Stop`.
 #[derive(Serialize, Deserialize)]
 pub enum Order<R = Request> {
     Run(R),

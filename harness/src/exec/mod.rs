@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod channel;
+mod clock;
 pub mod emulator;
 pub mod host;
 pub mod inspect;

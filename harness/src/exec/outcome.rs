@@ -53,6 +53,8 @@ pub enum End {
     Timeout,
     /// Every thread waits, with no time limit, for something that only another of them could do.
     Deadlock,
+    /// It passed the cap on memory, or the kernel killed it for want of memory.
+    OutOfMemory,
     Paused {
         pid: i32,
     },
@@ -73,6 +75,8 @@ pub enum Void {
     Disturbed,
     /// The plan put an allocator in front of code that frees past it.
     OwnAllocator,
+    /// It ran out of memory, which the plan's allocator may have taken.
+    Inflated,
     /// The target ended before that step, or has threads or children there that a fork would lose.
     Unforkable,
     SnapshotLost,

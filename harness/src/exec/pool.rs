@@ -1,8 +1,8 @@
 //! The host's side of the supervisors.
 
-use super::channel::{Channel, Order, Reply};
+use super::channel::{Brief, Channel, Order, Reply};
 use super::role::{self, Role};
-use super::{Abilities, End, ExecError, Executor, Outcome, Request, Stop, Void};
+use super::{Abilities, End, ExecError, Executor, Outcome, Request, Stop, Void, clock};
 use crate::target::Target;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::{Deserialize, Serialize};
@@ -11,8 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// One file in place of another, for a pool's trials alone. Neither file is changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,8 +21,7 @@ pub struct Swap {
 }
 
 pub struct Pool {
-    target: Target,
-    swaps: Vec<Swap>,
+    brief: Brief,
     abilities: Abilities,
     supervisors: Vec<Supervisor>,
     /// Where the next search for an outcome begins, so that no job is starved.
@@ -37,7 +35,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn start(target: &Target, swaps: &[Swap], job: usize) -> Result<(Self, Abilities), ExecError> {
+    fn start(brief: &Brief) -> Result<(Self, Abilities), ExecError> {
         let (ours, theirs) = UnixStream::pair()?;
         let process = Command::new(role::OWN_EXECUTABLE)
             .env(role::VARIABLE, Role::Supervisor.name())
@@ -45,7 +43,7 @@ impl Supervisor {
             .stdout(Stdio::null())
             .spawn()?;
         let mut supervisor = Self { process, channel: Channel::new(ours), busy: false };
-        supervisor.channel.send(&(target, swaps, job))?;
+        supervisor.channel.send(brief)?;
         let greeting: Option<Reply<Abilities>> = supervisor.channel.receive()?;
         let abilities = greeting.ok_or_else(|| io::Error::other("it ended as it started"))?;
         Ok((supervisor, abilities.map_err(ExecError::Refused)?))
@@ -66,19 +64,14 @@ impl Pool {
     }
 
     pub fn with_swaps(target: &Target, swaps: &[Swap], jobs: usize) -> Result<Self, ExecError> {
-        let started = (0..jobs.max(1)).map(|job| Supervisor::start(target, swaps, job));
+        let brief = Brief { target: target.clone(), swaps: swaps.into(), job: 0, shielded: false };
+        let started = (0..jobs.max(1)).map(|job| Supervisor::start(&Brief { job, ..brief.clone() }));
         let (supervisors, mut abilities): (Vec<_>, Vec<_>) = started.collect::<Result<_, _>>()?;
-        Ok(Self {
-            target: target.clone(),
-            swaps: swaps.into(),
-            abilities: abilities.swap_remove(0),
-            supervisors,
-            turn: 0,
-        })
+        Ok(Self { brief, abilities: abilities.swap_remove(0), supervisors, turn: 0 })
     }
 
     fn restart(&mut self, job: usize) -> Result<(), ExecError> {
-        self.supervisors[job] = Supervisor::start(&self.target, &self.swaps, job)?.0;
+        self.supervisors[job] = Supervisor::start(&Brief { job, shielded: true, ..self.brief.clone() })?.0;
         Ok(())
     }
 
@@ -88,7 +81,7 @@ impl Pool {
         let busy: Vec<_> = jobs.filter(|&job| self.supervisors[job].busy).collect();
         let watch = |&job: &usize| PollFd::new(self.supervisors[job].channel.as_fd(), PollFlags::POLLIN);
         let mut fds: Vec<_> = busy.iter().map(watch).collect();
-        match ppoll(&mut fds, Some(patience.into()), None) {
+        match clock::waiting(patience, || ppoll(&mut fds, Some(patience.into()), None)) {
             Ok(_) => Ok(fds.iter().position(|fd| fd.any() == Some(true)).map(|at| busy[at])),
             Err(nix::Error::EINTR) => Ok(None),
             Err(error) => Err(error.into()),
@@ -133,9 +126,7 @@ impl Executor for Pool {
         Ok(Some((job, outcome)))
     }
 
-    /// The same clock for every pool, so that a deadline can pass from one to the next.
     fn now(&self) -> Duration {
-        static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
-        EPOCH.elapsed()
+        clock::now()
     }
 }

@@ -144,6 +144,11 @@ impl Timing {
         let locks_are_seen = calls
             .iter()
             .any(|site| space.sites[*site].shared && matches!(site.point, Point::Before(Call::MutexLock)));
+        let is_rare = |site: &&Site| {
+            let seen = &space.sites[*site];
+            seen.shared && seen.visits <= 3 && matches!(site.point, Point::Before(_))
+        };
+        let rare: Vec<_> = calls.iter().copied().filter(is_rare).collect();
         let weight = |possible: bool, weight: f64| if possible { weight } else { 0.0 };
         let strategies = [
             (Strategy::None, 0.5),
@@ -153,6 +158,7 @@ impl Timing {
                 Strategy::Instructions,
                 weight(space.can_trace && !instructions.is_empty(), if locks_are_seen { 3.0 } else { 6.0 }),
             ),
+            (Strategy::Interleave, weight(space.can_preload && rare.len() > 2, 2.0)),
             (Strategy::Stall, weight(space.can_trace, 0.7)),
             (Strategy::Lines, weight(script, 3.0)),
         ];
@@ -167,6 +173,7 @@ impl Timing {
             Strategy::Instructions => {
                 timing.delays = aim(&instructions, pick(&[1, 1, 2, 3, MAX_BREAKPOINTS], rng), space, rng)
             }
+            Strategy::Interleave => timing.delays = interleave(&rare, space, rng),
             Strategy::Stall => {
                 let after_micros = log_uniform(20, space.typical.as_micros().min(60_000_000) as u32, rng);
                 timing.stall = Some(Stall { after_micros, choice: rng.random(), micros: length(space, rng) });
@@ -190,6 +197,7 @@ enum Strategy {
     Scatter,
     Calls,
     Instructions,
+    Interleave,
     Stall,
     Lines,
 }
@@ -217,6 +225,19 @@ fn aim(sites: &[&Site], count: usize, space: &Space, rng: &mut Rng) -> Vec<Delay
             _ => Some(log_uniform(1, visits, rng)),
         };
         Delay { site: (*site).clone(), visit, micros: length(space, rng) }
+    };
+    chosen.into_iter().map(delay).collect()
+}
+
+/// Pauses at many seldom-visited sites at once, each for a like time. That shuffles the threads'
+/// critical sections among one another, which finds a bug that needs several orderings together.
+fn interleave(sites: &[&Site], space: &Space, rng: &mut Rng) -> Vec<Delay> {
+    const MOST: usize = 12;
+    let longest = length(space, rng).clamp(1500, 8000);
+    let chosen: Vec<_> = sites.sample(rng, MOST).collect();
+    let delay = |site: &&Site| {
+        let visit = Some(rng.random_range(1..=space.sites[*site].visits.max(1)));
+        Delay { site: (*site).clone(), visit, micros: rng.random_range(100..=longest) }
     };
     chosen.into_iter().map(delay).collect()
 }

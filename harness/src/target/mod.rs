@@ -78,6 +78,9 @@ pub struct Rules {
     /// A failure does not count when a line of its output matches.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ignore: Option<String>,
+    /// The bytes that one trial may hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<u64>,
 }
 
 impl Target {

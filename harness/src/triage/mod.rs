@@ -89,6 +89,7 @@ impl Failure {
 
 const HEAP_DAMAGE: &str = "heap damage";
 const TIMEOUT: &str = "timeout";
+const OUT_OF_MEMORY: &str = "out of memory";
 
 pub struct Triage {
     target: Target,
@@ -137,6 +138,17 @@ impl Triage {
                 )
             }
             End::Exit(code) => self.exited(code, plan, outcome, &output),
+            End::OutOfMemory => Failure {
+                // Where the last page was taken says little.
+                signature: Signature {
+                    kind: Kind::Crash,
+                    ending: OUT_OF_MEMORY.into(),
+                    place: Some(String::new()),
+                },
+                title: OUT_OF_MEMORY.into(),
+                threads: std::mem::take(&mut outcome.threads),
+                ..Failure::default()
+            },
             End::Timeout | End::Deadlock => {
                 let ending = if outcome.end == End::Timeout { TIMEOUT } else { "deadlock" };
                 match self.fatal_to_child(outcome) {

@@ -6,18 +6,21 @@
 use super::family::Task;
 use super::procfs::{self, Status};
 use crate::exec::inspect::Process;
+use std::collections::BTreeSet;
 use std::fs;
 
-/// How all threads sleep. Nothing if any is awake, or could be woken from outside.
-pub fn look(tasks: &[Task]) -> Option<Vec<(Task, Status)>> {
+/// How all threads sleep. Nothing if any is awake, or could be woken from outside. The `suspended`
+/// are the tracees that `SIGSTOP` holds, and not the tracer.
+pub fn look(tasks: &[Task], suspended: &BTreeSet<i32>) -> Option<Vec<(Task, Status)>> {
     let asleep = |&task: &Task| {
         let status = Status::of(task.tid)?;
-        let stuck = status.state == b'Z'
+        let stuck = matches!(status.state, b'Z' | b'T')
+            || status.state == b't' && suspended.contains(&task.tid)
             || status.state == b'S' && waits_for_ever(task)? && !has_timer(task, &status);
         stuck.then_some((task, status))
     };
     let all: Vec<_> = tasks.iter().map(asleep).collect::<Option<_>>()?;
-    all.iter().any(|(_, status)| status.state == b'S').then_some(all)
+    all.iter().any(|(_, status)| status.state != b'Z').then_some(all)
 }
 
 /// The number and the arguments of the call that a thread sleeps in.

@@ -7,24 +7,23 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, unshare};
 use nix::sys::personality::{self, Persona};
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, ForkResult, Pid};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::{fs, io};
 
-/// With every signal blocked, neither Ctrl-C nor a target that signals its parent ends it early.
+/// Returns where to hear of children.
 pub fn detach() -> io::Result<SignalFd> {
-    unistd::setsid()?;
+    super::guardian::stand_behind()?;
+    // When the machine runs out of memory, the kernel should take a target before anything else.
+    _ = fs::write("/proc/self/oom_score_adj", "800");
     nix::sys::prctl::set_child_subreaper(true)?;
     _ = nix::sys::prctl::set_name(c"stressrun-job");
     // A limit of one, unlike zero, also holds where cores are piped to a program.
     setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
     close_inherited()?;
-    SigSet::all().thread_block()?;
-    // SAFETY: the default is no handler. Ignored, the signal would take children's statuses away.
-    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     Ok(SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
 }
 

@@ -7,9 +7,11 @@ mod board;
 mod capture;
 mod deadlock;
 mod family;
+mod guardian;
 mod guest;
 mod isolate;
 mod kit;
+mod memory;
 mod opens;
 mod output;
 mod pauses;
@@ -22,10 +24,10 @@ mod survey;
 mod tracer;
 mod trial;
 
-use super::channel::{Channel, Order, Reply};
+use super::channel::{Brief, Channel, Order, Reply};
 use super::inspect::Inspector;
 use super::recipe::Environment;
-use super::{Abilities, Outcome, Swap};
+use super::{Abilities, Outcome};
 use crate::target::Target;
 use nix::sys::signalfd::SignalFd;
 use std::collections::BTreeMap;
@@ -48,6 +50,8 @@ struct Supervisor {
     snapshots: BTreeMap<usize, snapshot::Snapshot>,
     /// The fresh starts so far.
     starts: u64,
+    shielded: bool,
+    memory: memory::Memory,
 }
 
 pub fn main() -> i32 {
@@ -60,8 +64,8 @@ pub fn main() -> i32 {
 }
 
 fn serve(channel: &mut Channel) -> io::Result<()> {
-    let Some((target, swaps, job)) = channel.receive::<(Target, Vec<Swap>, usize)>()? else { return Ok(()) };
-    let mut supervisor = match Supervisor::new(target, &swaps, job) {
+    let Some(brief) = channel.receive()? else { return Ok(()) };
+    let mut supervisor = match Supervisor::new(brief) {
         Ok(supervisor) => supervisor,
         Err(error) => return channel.send(&Reply::<Abilities>::Err(error.to_string())),
     };
@@ -76,9 +80,9 @@ fn serve(channel: &mut Channel) -> io::Result<()> {
 }
 
 impl Supervisor {
-    fn new(target: Target, swaps: &[Swap], job: usize) -> io::Result<Self> {
+    fn new(Brief { target, swaps, job, shielded }: Brief) -> io::Result<Self> {
         let child_events = isolate::detach()?;
-        isolate::enter_namespaces(target.rules.no_network, swaps)?;
+        isolate::enter_namespaces(target.rules.no_network, &swaps)?;
         std::env::set_current_dir(&target.folder).map_err(|error| {
             io::Error::other(format!("cannot enter {}: {error}", target.folder.display()))
         })?;
@@ -93,6 +97,8 @@ impl Supervisor {
             inspector: Inspector::default(),
             snapshots: BTreeMap::new(),
             starts: 0,
+            shielded,
+            memory: memory::Memory::new(target.rules.memory),
             child_events,
             environment,
             kit,

@@ -17,6 +17,7 @@ use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 /// The kernel leaves at least this much room for the stack, and puts mappings below that room.
 const LEAST_STACK_GAP: u64 = 128 << 20;
 const CHILD_STACK: usize = 32 << 10;
+const SHARING: i32 = libc::CLONE_VM | libc::SIGCHLD;
 
 pub struct Options {
     /// For standard output and standard error.
@@ -27,11 +28,15 @@ pub struct Options {
     pub traced: bool,
     pub debugged: bool,
     pub emulated: bool,
+    /// Whether its parent is a process that it may kill, and not the supervisor.
+    pub stand_in: bool,
 }
 
 /// What the child reads until it has called `exec`.
 struct Shared {
     released: AtomicI32,
+    /// The stand-in's child, once it has one, and the top of that child's stack.
+    grandchild: (AtomicI32, *mut c_void),
     error: AtomicI32,
     program: CString,
     words: Strings,
@@ -71,8 +76,11 @@ impl Child {
         let base = options.layout.map_or(0, |layout| u64::from(layout.base) * crate::board::PAGE);
         let stack_limit =
             (base != 0 && options.traced).then(|| getrlimit(Resource::RLIMIT_STACK)).transpose()?;
+        let mut stack = Box::<[u128]>::new_uninit_slice(2 * CHILD_STACK / size_of::<u128>());
+        let top: *mut c_void = stack.as_mut_ptr_range().end.cast();
         let shared = Box::new(Shared {
             released: AtomicI32::new(0),
+            grandchild: (AtomicI32::new(0), top.wrapping_byte_sub(CHILD_STACK)),
             error: AtomicI32::new(0),
             program: CString::new(recipe.program.into_vec())?,
             words: Strings::new(recipe.words)?,
@@ -81,11 +89,20 @@ impl Child {
                 .map(|(_, hard)| libc::rlimit { rlim_cur: hard.min(LEAST_STACK_GAP + base), rlim_max: hard }),
             options,
         });
-        let mut stack = Box::<[u128]>::new_uninit_slice(CHILD_STACK / size_of::<u128>());
-        let (top, argument) = (stack.as_mut_ptr_range().end.cast(), (&raw const *shared).cast_mut().cast());
-        // SAFETY: the child uses only its own stack and `shared`, which both outlive that use.
-        let pid = unsafe { libc::clone(become_target, top, libc::CLONE_VM | libc::SIGCHLD, argument) };
+        let begin = if shared.options.stand_in { stand_in } else { become_target };
+        // SAFETY: the children use only their own stacks and `shared`, which all outlive that use.
+        let mut pid = unsafe { libc::clone(begin, top, SHARING, (&raw const *shared).cast_mut().cast()) };
+        if pid > 0 && shared.options.stand_in {
+            while shared.grandchild.0.load(SeqCst) == 0 {
+                std::thread::yield_now();
+            }
+            pid = shared.grandchild.0.load(SeqCst);
+        }
         Ok(Self { pid: nix::errno::Errno::result(pid)?, shared, _stack: stack })
+    }
+
+    pub fn has_stand_in(&self) -> bool {
+        self.shared.options.stand_in
     }
 
     pub fn release(&self) {
@@ -119,6 +136,18 @@ pub fn restore_stack_limit(pid: i32) {
     }
 }
 
+/// Starts the target, and then only waits to be killed.
+extern "C" fn stand_in(shared: *mut c_void) -> i32 {
+    // SAFETY: the supervisor keeps `shared` alive, and reads `errno` only once this has reported.
+    unsafe {
+        let (pid, stack) = &(*shared.cast::<Shared>()).grandchild;
+        pid.store(libc::clone(become_target, *stack, SHARING, shared), SeqCst);
+        loop {
+            call(libc::SYS_pause, []);
+        }
+    }
+}
+
 extern "C" fn become_target(shared: *mut c_void) -> i32 {
     const QUERY: usize = 0xffff_ffff;
     let no_signals = 0_u64;
@@ -126,7 +155,9 @@ extern "C" fn become_target(shared: *mut c_void) -> i32 {
     unsafe {
         let shared = &*shared.cast::<Shared>();
         let options = &shared.options;
-        call(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize]);
+        if !options.stand_in {
+            call(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize]);
+        }
         call(libc::SYS_setpgid, [0, 0]);
         call(libc::SYS_dup2, [options.outputs[0] as usize, 1]);
         call(libc::SYS_dup2, [options.outputs[1] as usize, 2]);

@@ -33,6 +33,8 @@ pub struct Tools<'a> {
 pub struct Tracer {
     tracing: Tracing,
     threads: BTreeSet<i32>,
+    /// By `SIGSTOP` or its like.
+    pub suspended: BTreeSet<i32>,
     /// Each with its process.
     pub crashes: Vec<(i32, Crash)>,
     pub concurrent: bool,
@@ -57,6 +59,7 @@ impl Tracer {
         Self {
             tracing: request.tracing(),
             threads: BTreeSet::new(),
+            suspended: BTreeSet::new(),
             crashes: Vec::new(),
             concurrent: false,
             disturbed: false,
@@ -98,9 +101,13 @@ impl Tracer {
     }
 
     pub fn on_status(&mut self, tid: i32, status: Status, tools: &mut Tools) {
+        self.suspended.remove(&tid);
         match status {
             Status::Exited(_) | Status::Killed(_) => _ = self.threads.remove(&tid),
-            Status::Suspended => ptrace::resume(tid, Resume::Listen, 0),
+            Status::Suspended => {
+                self.suspended.insert(tid);
+                ptrace::resume(tid, Resume::Listen, 0);
+            }
             Status::Signal(signal) => self.on_signal(tid, signal, tools),
             Status::Created => self.on_creation(tid, tools),
             // A fork's first thread has no company yet.

@@ -10,6 +10,7 @@ use crate::exec::channel::{Channel, Order};
 use crate::exec::recipe::Recipe;
 use crate::exec::request::Tracing;
 use crate::exec::{Crash, End, Mode, Outcome, Probe, Request, Void};
+use crate::plan::Factor;
 use crate::plan::site::SeenSite;
 use crate::target::Program;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -76,6 +77,7 @@ impl Supervisor {
             traced: request.tracing() != Tracing::Off,
             debugged,
             emulated: request.plan.cpu.is_some(),
+            stand_in: self.shielded && request.mode == Mode::Start && request.tracing() != Tracing::Off,
         };
         if options.emulated {
             self.kit.faults.file.set_len(0)?;
@@ -146,6 +148,8 @@ impl Supervisor {
             || self.board.has_flag(board::FLAG_OWN_ALLOCATOR) && alloc.allocator.is_none();
         if failed && own_allocator && (alloc.heap.is_some() || alloc.allocator.is_some()) {
             end = End::Void(Void::OwnAllocator);
+        } else if end == End::OutOfMemory && request.plan.has(Factor::Alloc) {
+            end = End::Void(Void::Inflated);
         } else if failed && (tracer.disturbed || self.board.has_flag(board::FLAG_TORN)) {
             end = End::Void(Void::Disturbed);
         }

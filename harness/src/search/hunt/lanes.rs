@@ -18,7 +18,7 @@ const LEAST_STARTS: u64 = 100;
 /// A fork is charged at least this. Where starts are as quick, they are worth more.
 const LEAST_CHARGE: Duration = Duration::from_millis(5);
 /// A snapshot serves until its forks have taken this many times what it took to make.
-const PAYBACK: u32 = 6;
+const PAYBACK: u32 = 8;
 /// The share of varied starts that stay near a plan that failed. The rest keep exploring.
 const NEARBY: f64 = 0.2;
 
@@ -52,7 +52,8 @@ pub struct Lanes {
     as_written: u64,
     /// The time of forks without shutdown, and with it.
     fork_time: [Duration; 2],
-    forks_are_concurrent: bool,
+    /// For each slot.
+    forks_are_concurrent: [bool; 2],
     scouted: bool,
     cpus_tried: usize,
     surveys: u32,
@@ -72,7 +73,7 @@ impl Lanes {
             starts: 0,
             as_written: 0,
             fork_time: Default::default(),
-            forks_are_concurrent: false,
+            forks_are_concurrent: [false; 2],
             scouted: false,
             cpus_tried: 0,
             surveys: 0,
@@ -194,14 +195,14 @@ impl Lanes {
             );
         };
         // Threads that only imports start, such as a BLAS pool, are gone in a fork.
-        let concurrent = std::mem::replace(&mut space.concurrent, self.forks_are_concurrent);
+        let concurrent = std::mem::replace(&mut space.concurrent, self.forks_are_concurrent[slot]);
         let plan = parent.plan.sample_fork(parent.depth, space, rng);
         space.concurrent = concurrent;
         let shutdown = space.family != Family::Script
             || parent.depth == space.steps.len()
             // The last fork cleans up what its parent made.
             || parent.credit.is_zero()
-            || self.fork_time[1] * 4 < self.fork_time[0];
+            || self.fork_time[1] * 6 < self.fork_time[0];
         (Purpose::Fork, Request { mode: Mode::Fork { slot, shutdown }, ..Request::start(plan) })
     }
 
@@ -247,7 +248,7 @@ impl Lanes {
             Mode::Fork { slot, shutdown } => {
                 self.last_cost[lane as usize] = cost;
                 self.fork_time[usize::from(shutdown)] += elapsed;
-                self.forks_are_concurrent |= trial.outcome.concurrent;
+                self.forks_are_concurrent[slot] |= trial.outcome.concurrent;
                 let mut parent = self.parents[job][slot].take()?;
                 let depth = parent.depth;
                 if !parent.credit.is_zero() && trial.failed().is_some() {

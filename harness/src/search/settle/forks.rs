@@ -5,6 +5,7 @@
 use super::{Context, SIGNIFICANT};
 use crate::exec::{Mode, Request, Use};
 use crate::plan::Plan;
+use crate::plan::alloc::Alloc;
 use crate::search::{Finding, Halt, Lab, Purpose, Witness};
 use crate::stats::Tally;
 use crate::triage::Verdict;
@@ -27,10 +28,10 @@ pub fn judge(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result<
     };
     let (mut showing, mut forked, mut fresh) = (0, Tally::default(), Tally::default());
     for tried in 0..MAX_PARENTS {
-        if tried >= PARENTS_NEEDED && showing == 0 {
+        if tried > PARENTS_NEEDED && showing == 0 {
             break;
         }
-        let (plan, tally) = fork_new_parent(lab, finding, &witness)?;
+        let (plan, tally) = fork_new_parent(lab, finding, &witness, tried % 2 == 1)?;
         if tally.failures == 0 {
             continue;
         }
@@ -53,13 +54,22 @@ pub fn judge(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result<
     Ok(Judgement::Unknown)
 }
 
-/// Repeats the witness's fork from a parent that has only its order in common.
-fn fork_new_parent(lab: &mut Lab, finding: &Finding, witness: &Witness) -> Result<(Plan, Tally), Halt> {
-    let parent = Plan {
+/// Repeats the witness's fork from a parent that has only its order in common, and with
+/// `same_allocator` its allocator's settings: under an old CPython's debug hooks, any fork fails at exit.
+fn fork_new_parent(
+    lab: &mut Lab,
+    finding: &Finding,
+    witness: &Witness,
+    same_allocator: bool,
+) -> Result<(Plan, Tally), Halt> {
+    let mut parent = Plan {
         order: witness.plan.order.clone(),
         env: witness.plan.env.clone(),
         ..Plan::sample_parent(&lab.space, &mut lab.rng)
     };
+    if same_allocator {
+        parent.alloc = Alloc { heap: None, jitter: parent.alloc.jitter, ..witness.plan.alloc.clone() };
+    }
     let plan = parent.changed(|plan| {
         (plan.onset, plan.timing) = (witness.plan.onset, witness.plan.timing.clone());
         plan.alloc.heap = witness.plan.alloc.heap.filter(|_| plan.alloc.allocator.is_none());

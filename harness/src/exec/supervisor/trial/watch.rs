@@ -3,6 +3,7 @@
 use crate::exec::channel::{Channel, Order};
 use crate::exec::request::Tracing;
 use crate::exec::supervisor::family::{self, Task};
+use crate::exec::supervisor::memory::Usage;
 use crate::exec::supervisor::output::{Capture, Pipes};
 use crate::exec::supervisor::ptrace::{self, Resume, Status};
 use crate::exec::supervisor::snapshot::{Server, Snapshot};
@@ -90,7 +91,8 @@ impl<'a> Watch<'a> {
         let awaits_exec = child.has_raised_stack_limit() || request.mode == Mode::Debug;
         let mut watch =
             Self { root: child.pid, awaits_exec, ..Self::new(supervisor, request, outputs, server) };
-        if watch.tracer.seize_root(child.pid, awaits_exec) || !awaits_exec {
+        // Behind a stand-in, only its tracer hears how the target ends.
+        if watch.tracer.seize_root(child.pid, awaits_exec) || !awaits_exec && !child.has_stand_in() {
             child.release();
         } else {
             watch.finish(End::Void(Void::Disturbed));
@@ -229,7 +231,11 @@ impl<'a> Watch<'a> {
 
     fn on_root_ended(&mut self, status: Status) {
         self.root_has_ended = true;
+        let ran_out = status == Status::Killed(libc::SIGKILL)
+            && self.end.is_none()
+            && self.supervisor.memory.kernel_has_killed();
         self.finish(match status {
+            _ if ran_out => End::OutOfMemory,
             Status::Exited(0) if matches!(self.request.mode, Mode::Snapshot { .. }) => {
                 End::Void(Void::Unforkable)
             }
@@ -269,8 +275,8 @@ impl<'a> Watch<'a> {
         }
         let tasks = self.tasks();
         self.tracer.notice(&tasks);
-        if let Some(first) = deadlock::look(&tasks)
-            && deadlock::look(&self.tasks()) == Some(first)
+        if let Some(first) = deadlock::look(&tasks, &self.tracer.suspended)
+            && deadlock::look(&self.tasks(), &self.tracer.suspended) == Some(first)
             // A parent hears of a traced child's end only after the tracer has.
             && !ptrace::has_status()
             // A server that has just become ready waits as a deadlocked process would.
@@ -278,8 +284,12 @@ impl<'a> Watch<'a> {
         {
             self.hung(End::Deadlock, &tasks);
         }
+        let Usage::Within(safe) = self.supervisor.memory.usage(&tasks) else {
+            self.next_look = now + LONGEST_GAP;
+            return self.hung(End::OutOfMemory, &tasks);
+        };
         // Looking at hundreds of threads must not take a CPU of its own.
-        let gap = ((now - self.began) / 2).clamp(FIRST_LOOK, LONGEST_GAP);
+        let gap = ((now - self.began) / 2).min(safe).clamp(FIRST_LOOK, LONGEST_GAP);
         self.next_look = Instant::now() + gap.max(now.elapsed() * 10);
     }
 }
