@@ -1,17 +1,22 @@
 //! The command line. It is not part of the library's interface.
 
 mod check;
+mod cluster;
+mod doctor;
 mod env;
 mod explain;
+mod manual;
+mod merge;
 mod named;
 mod progress;
 mod replay;
+mod report;
 mod run;
 mod shrink;
 mod values;
 
 use crate::plan::Factor;
-use crate::report::{self, printable};
+use crate::report::{inert_json, printable, text};
 use crate::session::Options;
 use crate::store::summary::Summary;
 use clap::{Args, Parser, Subcommand};
@@ -46,7 +51,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Hunt for failures, then shrink and save them (the default)
-    Run(run::Run),
+    Run(Box<run::Run>),
     /// Run a saved case again
     Replay(replay::Replay),
     /// Run cases as a test suite
@@ -57,10 +62,21 @@ enum Command {
     Explain(explain::Explain),
     /// Print the machine and the libraries that a program loads, or compare two such lists
     Env(env::Env),
+    /// Write a saved run as Markdown, HTML and CSV
+    Report(report::Report),
+    /// Join shards, or any runs of one target, into one run
+    Merge(merge::Merge),
+    /// Say what this machine allows, and how to enable the rest
+    Doctor(doctor::Doctor),
+    /// Print the script that completes stressrun's flags in a shell
+    Completions(manual::Completions),
+    /// Print the manual page
+    #[command(after_help = "Examples:\n  stressrun man | man -l -")]
+    Man,
 }
 
 /// The flags of every command that runs trials.
-#[derive(Args)]
+#[derive(Args, Default)]
 struct Common {
     /// Trials to run at once [default: the CPUs that are available]
     #[arg(long, short, value_name = "N", value_parser = values::jobs)]
@@ -93,19 +109,27 @@ impl Common {
     }
 
     fn print(&self, value: &impl serde::Serialize, text: impl FnOnce() -> String) -> Result<(), Error> {
-        let written = match self.json {
-            true => writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?),
-            false => write!(anstream::stdout(), "{}", text()),
-        };
-        // A reader that has seen enough does not change the verdict.
-        Ok(written.or_else(|error| {
-            if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
-        })?)
+        print(self.json, value, text)
     }
 
     fn conclude(&self, summary: &Summary) -> Result<Exit, Error> {
-        self.print(summary, || report::text::summary(summary))?;
+        self.print(summary, || text::summary(summary))?;
         Ok(Exit::after(summary.interrupted, !summary.findings.is_empty()))
+    }
+}
+
+fn print(json: bool, value: &impl serde::Serialize, text: impl FnOnce() -> String) -> Result<(), Error> {
+    match json {
+        true => show(&format!("{}\n", inert_json(&serde_json::to_string_pretty(value)?))),
+        false => show(&text()),
+    }
+}
+
+fn show(text: &str) -> Result<(), Error> {
+    match write!(anstream::stdout(), "{text}") {
+        // A reader that has seen enough does not change the verdict.
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
     }
 }
 
@@ -131,20 +155,26 @@ impl Exit {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let result = match cli.command.unwrap_or(Command::Run(cli.run)) {
+    let result = match cli.command.unwrap_or(Command::Run(cli.run.into())) {
         Command::Run(run) => run.execute(),
         Command::Replay(replay) => replay.execute(),
         Command::Check(check) => check.execute(),
         Command::Shrink(shrink) => shrink.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Env(env) => env.execute(),
+        Command::Report(report) => report.execute(),
+        Command::Merge(merge) => merge.execute(),
+        Command::Doctor(doctor) => doctor.execute(),
+        Command::Completions(completions) => completions.execute(),
+        Command::Man => manual::man(),
     };
     let exit = result.unwrap_or_else(|error| {
         _ = writeln!(std::io::stderr(), "error: {}", printable(&error.to_string()));
-        let interrupted = matches!(
-            error.downcast_ref(),
-            Some(crate::session::Error::Search(crate::search::Halt::Interrupted))
-        );
+        let interrupted =
+            matches!(
+                error.downcast_ref(),
+                Some(crate::session::Error::Search(crate::search::Halt::Interrupted))
+            ) || matches!(error.downcast_ref(), Some(crate::session::cluster::ClusterError::Interrupted));
         if interrupted { Exit::Interrupted } else { Exit::CouldNotRun }
     });
     ExitCode::from(exit as u8)

@@ -82,6 +82,20 @@ impl Progress {
         });
     }
 
+    /// For trials that are counted elsewhere.
+    pub fn count(&self, trials: u64, failures: u64) {
+        self.trials.set(trials);
+        self.failures.set(failures);
+        self.show_if_due();
+    }
+
+    fn show_if_due(&self) {
+        if self.shown.get().elapsed() >= if self.bar.is_hidden() { LINE_EVERY } else { REDRAW } {
+            self.shown.set(Instant::now());
+            self.show();
+        }
+    }
+
     fn show(&self) {
         let status =
             format!("{}: {} trials, {} failed", self.phase.borrow(), self.trials.get(), self.failures.get());
@@ -106,10 +120,7 @@ impl Observer for Progress {
             self.trials.set(self.trials.get() + 1);
             self.failures.set(self.failures.get() + u64::from(trial.failure().is_some()));
         }
-        if self.shown.get().elapsed() >= if self.bar.is_hidden() { LINE_EVERY } else { REDRAW } {
-            self.shown.set(Instant::now());
-            self.show();
-        }
+        self.show_if_due();
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! `stressrun run`.
 
+use super::cluster::Cluster;
 use super::progress::Progress;
 use super::{Common, Error, Exit, values};
 use crate::exec::emulator;
@@ -78,11 +79,18 @@ pub struct Run {
     #[arg(long, value_name = "I/N")]
     shard: Option<Slot>,
     #[command(flatten)]
+    cluster: Cluster,
+    #[command(flatten)]
     common: Common,
 }
 
 impl Run {
-    pub fn execute(self) -> Result<Exit, Error> {
+    pub fn execute(mut self) -> Result<Exit, Error> {
+        if let Some(orders) = &self.cluster.as_worker {
+            (self.iters, self.time, self.max_failures) = (orders.iters, orders.time(), orders.max_failures);
+            (self.shard, self.common.seed) = (Some(orders.slot), Some(orders.seed));
+            (self.out, self.no_shrink) = (Some(orders.out.clone()), true);
+        }
         let mut options = Options {
             vary: self.vary.clone().map_or(Factor::ALL.into(), |factors| factors.0),
             env: self.env.clone(),
@@ -103,6 +111,17 @@ impl Run {
             max_failures: self.max_failures,
             cold: self.cold,
         };
+        if let Some(address) = self.cluster.address() {
+            let (jobs, out) = (self.common.jobs, self.out.as_deref());
+            return self.common.conclude(&self.cluster.run(
+                address,
+                self.spec(),
+                limits,
+                &options,
+                jobs,
+                out,
+            )?);
+        }
         options.shard = self.shard.map(|slot| Shard::here(slot, limits.iters, self.common.seed.is_some()));
         limits.iters = options.shard.as_ref().map_or(limits.iters, Shard::share);
         if limits.iters == Some(0) {
@@ -114,7 +133,7 @@ impl Run {
         options.cpus = emulator::models(&target, &options.cpus)?;
         let progress = Progress::start(limits.iters, limits.time)?;
         let folder = RunFolder::create(self.out.as_deref(), &name, options.seed)?;
-        let summary = session::run(&target, limits, &options, folder, &progress);
+        let summary = session::run(&target, limits, &options, folder, &self.cluster.observer(&progress));
         drop(progress);
         self.common.conclude(&summary?)
     }

@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 const LOADER_VARIABLES: [&str; 5] =
     ["LD_PRELOAD", "LD_LIBRARY_PATH", "LD_DEBUG", "LD_DEBUG_OUTPUT", "GLIBC_TUNABLES"];
 
-fn find() -> io::Result<PathBuf> {
+pub fn find() -> io::Result<PathBuf> {
     ["qemu-x86_64", "qemu-x86_64-static"].into_iter().find_map(|name| which::which(name).ok()).ok_or_else(
         || {
             io::Error::other(

@@ -1,10 +1,12 @@
 //! The summary on a terminal.
 
+use super::machines;
 use super::words::{count, counted, interval, printable, seconds};
 use crate::exec::inspect::{Frame, PythonFrame};
 use crate::exec::{Misuse, Thread};
 use crate::plan::Factor;
 use crate::session::{Explanation, Replay};
+use crate::store::merged::Machine;
 use crate::store::summary::{Cause, FindingSummary, HeapSummary, Minimal, Summary};
 use crate::triage::{Kind, telling_frames};
 use anstyle::{AnsiColor, Style};
@@ -55,13 +57,9 @@ pub fn summary(summary: &Summary) -> String {
         seconds(summary.seconds),
         summary.seed
     ));
-    if summary.as_written.trials > 0 {
-        page.line(format!(
-            "as written     {} failed   {}",
-            summary.as_written.tally(),
-            interval(&summary.as_written)
-        ));
-    }
+    machines::origin(summary).iter().for_each(|origin| page.line(format!("merged from    {origin}")));
+    machines::differences(summary).iter().for_each(|what| page.line(format!("differs        {what}")));
+    machines::as_written(summary).iter().for_each(|rate| page.line(format!("as written     {rate}")));
     let varied: Vec<_> = summary.varied.iter().map(|factor| factor.name()).collect();
     let label = if varied.is_empty() { "not varied     " } else { "under stress   " };
     match summary.findings.len() as u64 {
@@ -81,7 +79,7 @@ pub fn summary(summary: &Summary) -> String {
         ));
     }
     summary.notes.iter().for_each(|note| page.line(format!("note           {note}")));
-    findings(&mut page, &summary.findings);
+    findings(&mut page, &summary.findings, machines::apart(summary));
     page.0
 }
 
@@ -143,30 +141,38 @@ pub fn replay(replay: &Replay) -> String {
         ));
     }
     replay.notes.iter().for_each(|note| page.line(format!("note: {note}")));
-    findings(&mut page, &replay.findings);
+    findings(&mut page, &replay.findings, &[]);
     page.0
 }
 
-pub(super) fn findings(page: &mut Page, findings: &[FindingSummary]) {
+pub(super) fn findings(page: &mut Page, findings: &[FindingSummary], machines: &[Machine]) {
     for (at, finding) in findings.iter().enumerate() {
         if at <= MAX_FINDINGS_IN_FULL {
             page.line("");
         }
         heading(page, finding);
         if at < MAX_FINDINGS_IN_FULL {
+            if finding.spread.is_some() {
+                page.field("hosts", machines::spread(finding, machines).join("\n"));
+            }
             evidence(page, finding);
             advice(page, finding);
         }
     }
 }
 
-fn heading(page: &mut Page, finding: &FindingSummary) {
-    let place = match finding.line {
+/// Such as " at line 14", or nothing.
+pub(super) fn place(finding: &FindingSummary) -> String {
+    match finding.line {
         _ if finding.in_child => " in a child process".into(),
         Some(line) => format!(" at line {line}"),
         None if finding.at_shutdown => " at shutdown".into(),
         None => String::new(),
-    };
+    }
+}
+
+fn heading(page: &mut Page, finding: &FindingSummary) {
+    let place = place(finding);
     let flags = [
         (!finding.confirmed, "   unconfirmed: not yet seen on a fresh start alone"),
         (!finding.in_your_order, "   not in your order"),

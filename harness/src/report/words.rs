@@ -2,17 +2,22 @@
 
 use crate::store::summary::Rate;
 
+fn is_harmless(letter: char) -> bool {
+    "\n\t".contains(letter)
+        || !letter.is_control() && !matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The same JSON, with nothing in it that a terminal would obey. JSON itself escapes only ASCII's controls.
+pub fn inert_json(json: &str) -> String {
+    let shown =
+        |letter| if is_harmless(letter) { letter.into() } else { format!("\\u{:04x}", letter as u32) };
+    json.chars().map(shown).collect()
+}
+
 /// A target's text, with nothing in it that a terminal would obey.
 pub fn printable(text: &str) -> String {
-    let is_harmless = |letter: char| {
-        !letter.is_control() && !matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     let shown = |letter: char| {
-        if is_harmless(letter) || "\n\t".contains(letter) {
-            letter.to_string()
-        } else {
-            letter.escape_default().to_string()
-        }
+        if is_harmless(letter) { letter.to_string() } else { letter.escape_default().to_string() }
     };
     text.chars().map(shown).collect()
 }
@@ -34,7 +39,7 @@ pub fn seconds(seconds: f64) -> String {
 }
 
 /// Two significant digits, and never "100%" or "0%" for what is not.
-fn percent(share: f64, round: fn(f64) -> f64) -> String {
+pub fn percent(share: f64, round: fn(f64) -> f64) -> String {
     let nearer_end = share.min(1.0 - share) * 100.0;
     let digits = match nearer_end {
         0.0 => 0,

@@ -64,7 +64,7 @@ pub fn hunt(hunt: &Hunt, lab: &Lab, seed: u64) -> Summary {
     summary
 }
 
-fn sort(summary: &mut Summary) {
+pub fn sort(summary: &mut Summary) {
     summary.findings.sort_by_key(|finding| {
         std::cmp::Reverse((finding.confirmed, finding.minimal.is_some(), finding.count))
     });

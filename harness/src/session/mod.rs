@@ -1,12 +1,16 @@
 //! The jobs that a user asks for, each from a target to a saved result.
 
 pub mod check;
+pub mod cluster;
 mod describe;
+mod doctor;
 mod explain;
 mod gauge;
+pub mod merge;
 mod reduce;
 mod replay;
 
+pub use doctor::{Check, Checkup, checkup};
 pub use explain::{Explanation, explain, fingerprint};
 pub use replay::{Replay, debug, replay};
 

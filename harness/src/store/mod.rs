@@ -4,7 +4,9 @@
 
 pub mod case;
 pub mod fingerprint;
+pub mod history;
 mod log;
+pub mod merged;
 mod run;
 pub mod shard;
 mod spec;

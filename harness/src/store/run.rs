@@ -19,7 +19,7 @@ pub struct RunFolder {
 }
 
 /// What it takes to go on shrinking later.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SavedRun {
     pub format: u32,
     pub target: TargetSpec,
@@ -73,6 +73,10 @@ impl RunFolder {
         path.join("run.json").exists()
     }
 
+    pub fn is_finished(&self) -> bool {
+        self.path.join("summary.json").exists()
+    }
+
     pub fn log(&self) -> PathBuf {
         self.path.join("trials.jsonl")
     }
@@ -92,6 +96,11 @@ impl RunFolder {
     pub fn save(&self, run: &SavedRun) -> Result<(), StoreError> {
         debug_assert_eq!(run.format, FORMAT);
         super::write_json(&self.path.join("run.json"), run)
+    }
+
+    /// Unlike [`Self::load`], it works where the target is not installed.
+    pub fn saved(&self) -> Result<SavedRun, StoreError> {
+        super::read(&self.path.join("run.json"))
     }
 
     pub fn load(&self) -> Result<(SavedRun, Target), StoreError> {

@@ -2,6 +2,7 @@
 //!
 //! Other programs read this. Add fields freely; never rename or remove one.
 
+use super::merged::{Merged, Spread};
 use super::shard::Shard;
 use crate::exec::inspect::{Frame, PythonFrame};
 use crate::exec::{Misuse, Thread};
@@ -23,6 +24,8 @@ pub struct Summary {
     pub target: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged: Option<Merged>,
     pub trials: u64,
     /// The trials that were fresh starts.
     pub starts: u64,
@@ -53,6 +56,13 @@ impl Rate {
     pub fn new(tally: Tally, stopping: Stopping) -> Self {
         let Interval { low, high, method } = Interval::new(tally, stopping);
         Self { trials: tally.trials, failures: tally.failures, ci95: [low, high], method: method.into() }
+    }
+
+    /// The rate of some of its failures, among the same trials and by the same method.
+    pub fn part(&self, failures: u64) -> Self {
+        let is_fixed = self.method == Self::new(self.tally(), Stopping::Fixed).method;
+        let tally = Tally { trials: self.trials, failures: failures.min(self.failures) };
+        Self::new(tally, if is_fixed { Stopping::Fixed } else { Stopping::Adaptive })
     }
 
     pub fn tally(&self) -> Tally {
@@ -99,6 +109,16 @@ pub struct FindingSummary {
     /// Other signatures of the same bug.
     pub faces: Vec<Face>,
     pub causes: Vec<Cause>,
+    /// In a run that was merged from machines that differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Spread>,
+}
+
+impl FindingSummary {
+    /// Its own, and then its faces'.
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        [&self.id].into_iter().chain(self.faces.iter().map(|face| &face.id)).map(String::as_str)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -45,7 +45,7 @@ pub fn details(checked: &Checked) -> String {
     if !checked.conditions.is_empty() {
         page.field("with", checked.conditions.join(",\nand "));
     }
-    text::findings(&mut page, &checked.findings);
+    text::findings(&mut page, &checked.findings, &[]);
     page.0
 }
 

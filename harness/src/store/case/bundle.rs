@@ -18,7 +18,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_FILES: usize = 500;
 /// The case's own.
-const RESERVED: [&str; 5] = [super::FILE, super::LOCAL_FILE, super::SCRIPT, "repro.sh", ".gitignore"];
+const RESERVED: [&str; 6] =
+    [super::FILE, super::LOCAL_FILE, super::SCRIPT, "repro.sh", "report.md", ".gitignore"];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

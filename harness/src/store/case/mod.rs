@@ -4,6 +4,7 @@ mod bundle;
 mod current;
 mod expect;
 mod locate;
+mod moving;
 mod repro;
 mod shell;
 mod suite;
@@ -12,6 +13,7 @@ pub use bundle::Bundle;
 pub use current::Current;
 pub use expect::{Expect, parse_rate};
 pub use locate::Located;
+pub use moving::copy;
 pub use repro::{Home, Repro};
 pub use suite::find_cases;
 

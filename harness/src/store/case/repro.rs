@@ -113,6 +113,14 @@ impl Repro {
     }
 }
 
+/// The text of a saved script, with a new path from its case to the original if it holds one.
+pub fn with_original(text: &str, original: &Path) -> String {
+    let (before, after) = PRELUDE.split_once("ORIGINAL").expect("the prelude has a place for it");
+    let parts = text.split_once(before).and_then(|(head, rest)| Some((head, rest.split_once(after)?.1)));
+    let quoted = serde_json::json!(original.to_string_lossy());
+    parts.map_or_else(|| text.into(), |(head, tail)| format!("{head}{before}{quoted}{after}{tail}"))
+}
+
 /// The libraries in the plan's order, and the plan that opens them in the same way.
 pub fn libraries(paths: &[String], plan: &Plan) -> (Vec<String>, Plan) {
     let sequence = plan.sequence(paths.len());

@@ -42,6 +42,12 @@ pub fn script(case: &Case) -> String {
     lines.join("\n") + "\n"
 }
 
+/// The text of a saved script, with a new path from its case to the working folder.
+pub fn with_folder(text: &str, old: &Path, new: &Path) -> String {
+    let [old, new] = [old, new].map(|path| format!(r#"folder="$here"/{}"#, quoted_path(path)));
+    text.replacen(&old, &new, 1)
+}
+
 fn surroundings(case: &Case) -> Vec<String> {
     let setting = |name: &str| {
         format!(r#"$(sed -n "s/^{name} = ['\"]\(.*\)['\"]$/\1/p" "$here/local.toml" 2>/dev/null)"#)

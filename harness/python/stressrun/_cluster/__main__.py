@@ -1,0 +1,61 @@
+"""The driver's process. It reads a job as a line of JSON, and reports in lines of JSON.
+
+The end of its input, which is also what the death of stressrun looks like, tells it to stop.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import sys
+import threading
+import warnings
+from typing import Any
+
+from distributed import Client
+
+from stressrun._cluster import luggage
+from stressrun._cluster.driver import Driver, tell
+from stressrun._cluster.fleet import Fleet
+
+CONNECT_SECONDS = 15
+
+
+def on_worker(source: str, task: bytes, files: bytes) -> Any:
+    """Travels by value, as all functions of `__main__` do, so workers need no stressrun of their own."""
+    module: dict[str, Any] = {"__name__": "stressrun_worker"}
+    exec(compile(source, "stressrun/_cluster/worker.py", "exec"), module)  # noqa: S102
+    return module["run"](task, files)
+
+
+def watch_input(interrupted: threading.Event) -> None:
+    while os.read(0, 1024):
+        pass
+    interrupted.set()
+
+
+def connect(address: str) -> Any:
+    place = {"scheduler_file" if os.path.isfile(address) else "address": address}
+    try:
+        return Client(**place, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, KeyError) as error:
+        raise RuntimeError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+
+
+def main() -> None:
+    logging.disable()
+    warnings.simplefilter("ignore")
+    job = json.loads(sys.stdin.readline())
+    interrupted = threading.Event()
+    threading.Thread(target=watch_input, args=[interrupted], daemon=True).start()
+    try:
+        files = luggage.pack(job)
+        with connect(job["address"]) as client:
+            Driver(job, Fleet(client, on_worker, files), interrupted).run()
+    except (OSError, RuntimeError) as error:
+        tell(error=str(error) or type(error).__name__)
+
+
+if __name__ == "__main__":
+    main()
