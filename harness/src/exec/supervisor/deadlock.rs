@@ -86,6 +86,6 @@ pub fn mutex_owner(process: &Process, registers: &libc::user_regs_struct) -> Opt
     const CONTENDED: u32 = 2;
     let waits =
         registers.orig_rax == libc::SYS_futex as u64 && registers.rsi as i32 & 0x7f == libc::FUTEX_WAIT;
-    let contended = waits && process.word(registers.rdi)? as u32 == CONTENDED;
-    Some(process.word(registers.rdi + 8)? as i32).filter(|&owner| contended && (1..1 << 22).contains(&owner))
+    (waits && process.word(registers.rdi)? as u32 == CONTENDED).then_some(())?;
+    Some(process.word(registers.rdi + 8)? as i32).filter(|owner| (1..1 << 22).contains(owner))
 }
