@@ -48,6 +48,11 @@ impl Library {
         &self.0.elf.bytes
     }
 
+    /// Without debug information.
+    pub fn loaded_bytes(&self) -> &[u8] {
+        self.0.elf.loaded_bytes()
+    }
+
     /// From an ELF virtual address to the end of its segment.
     pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
         self.0.elf.bytes_from(address)

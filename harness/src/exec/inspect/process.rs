@@ -11,6 +11,8 @@ use std::path::PathBuf;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
+use super::binary::{Binary, Bytes};
+
 /// A process, with the code that it had mapped when it was opened.
 #[derive(Debug)]
 pub struct Process {
@@ -44,9 +46,22 @@ impl Process {
         })
     }
 
-    /// A process in qemu-user, with the memory map that it sees itself.
+    /// A process in qemu-user, with the memory map that it sees itself. qemu joins neighbouring
+    /// mappings and gets their permissions wrong, so each file has to say where its code is.
     pub fn emulated(pid_or_tid: i32, maps: &str) -> Self {
-        let code = maps.lines().filter_map(|line| Mapping::parse(line.as_bytes())).collect();
+        let mut code = Vec::new();
+        let mut mappings: Vec<_> =
+            maps.lines().filter_map(|line| Mapping::parse_any(line.as_bytes())).collect();
+        // Several segments can start in a file's first page.
+        mappings.retain(|mapping| mapping.path.is_absolute());
+        mappings.dedup_by(|next, first| next.path == first.path);
+        for Mapping { addresses, inode, path, .. } in mappings.into_iter().filter(|it| it.file_offset == 0) {
+            let Some(binary) = Bytes::map(&path).and_then(Binary::parse) else { continue };
+            for (pages, file_offset) in binary.elf.code_pages() {
+                let [start, end] = [pages.start, pages.end].map(|at| addresses.start.saturating_add(at));
+                code.push(Mapping { addresses: start..end, file_offset, inode, path: path.clone() });
+            }
+        }
         Self { pid: Pid::from_raw(pid_or_tid), code, is_emulated: true }
     }
 
@@ -107,11 +122,13 @@ impl Process {
 impl Mapping {
     /// Parses a line of `/proc/N/maps`, if it is executable.
     fn parse(line: &[u8]) -> Option<Self> {
+        let permissions = line.split(|&byte| byte == b' ').nth(1)?;
+        if permissions.get(2) == Some(&b'x') { Self::parse_any(line) } else { None }
+    }
+
+    fn parse_any(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let (addresses, permissions) = (fields.next()?, fields.next()?);
-        if permissions.get(2) != Some(&b'x') {
-            return None;
-        }
+        let (addresses, _permissions) = (fields.next()?, fields.next()?);
         let (start, end) = str::from_utf8(addresses).ok()?.split_once('-')?;
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let file_offset = hex(str::from_utf8(fields.next()?).ok()?)?;

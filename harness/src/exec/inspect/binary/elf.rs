@@ -3,6 +3,8 @@
 //! Segments are parsed apart from sections. They are all that unwinding needs, and they survive
 //! the loss of the section table at the file's end.
 
+use std::ops::Range;
+
 use object::elf::{FileHeader64, PF_X, PT_GNU_EH_FRAME, PT_LOAD, ProgramHeader64};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object};
@@ -39,6 +41,25 @@ impl Elf {
         })?;
         let shift = segment.p_vaddr(LE).wrapping_sub(segment.p_offset(LE));
         Some(file_offset.wrapping_add(shift))
+    }
+
+    /// The pages of each executable segment, counted from where the file's first page is loaded, with
+    /// their offset in the file.
+    pub fn code_pages(&self) -> Vec<(Range<u64>, u64)> {
+        let page = |address: u64| address - address % PAGE;
+        let first = self.loads().next().map_or(0, |segment| page(segment.p_vaddr(LE)));
+        let pages = |segment: &Segment| {
+            let start = segment.p_vaddr(LE).saturating_sub(first);
+            (page(start)..start.saturating_add(segment.p_memsz(LE)), page(segment.p_offset(LE)))
+        };
+        self.loads().filter(|segment| segment.p_flags(LE).contains(PF_X)).map(pages).collect()
+    }
+
+    /// The file up to the end of its last segment, and so without debug information.
+    pub fn loaded_bytes(&self) -> &[u8] {
+        let ends =
+            self.loads().map(|segment| segment.file_range(LE)).map(|(at, size)| at.saturating_add(size));
+        self.bytes.get(..ends.max().unwrap_or(0) as usize).unwrap_or(&self.bytes)
     }
 
     /// The file's contents from `address` to the end of its segment.
