@@ -35,6 +35,10 @@ fn located(frame: &Frame) -> String {
     }
 }
 
+fn own_frames(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
+    telling_frames(frames).filter(|frame| frame.function.as_deref() != Some("_start"))
+}
+
 /// The innermost frame that is not the allocator's or the runtime's.
 pub fn place(frames: &[Frame]) -> Option<String> {
     let is_allocator = |frame: &&Frame| {
@@ -43,13 +47,12 @@ pub fn place(frames: &[Frame]) -> Option<String> {
             .iter()
             .any(|it| name.starts_with(it))
     };
-    telling_frames(frames).find(|frame| !is_allocator(frame)).map(located)
+    own_frames(frames).find(|frame| !is_allocator(frame)).map(located)
 }
 
 pub fn stack(frames: &[Frame]) -> String {
     const MOST: usize = 6;
-    let frames = telling_frames(frames).filter(|frame| frame.function.as_deref() != Some("_start"));
-    frames.take(MOST).map(located).collect::<Vec<_>>().join(" < ")
+    own_frames(frames).take(MOST).map(located).collect::<Vec<_>>().join(" < ")
 }
 
 /// Where a thread is: in the user's Python if it runs any, and otherwise in native code.

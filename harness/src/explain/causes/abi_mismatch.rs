@@ -8,6 +8,7 @@ use crate::explain::words::{dying_words, listed, pattern};
 use crate::explain::{Cause, CauseKind, Inquiry};
 use crate::search::Halt;
 use crate::target::{Script, Target};
+use crate::triage::telling_frames;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -38,7 +39,7 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
     if let Some((at, symbol)) = missing.filter(|(_, symbol)| is_of_another_cpython(symbol, &links)) {
         let module = &links.modules[at];
         let lacks = format!("it needs {symbol}, which CPython 3.{running} does not have");
-        let cause = match suspect(module, running, &owners) {
+        let cause = match suspect(module, running, &owners, true) {
             Some(suspect) => describe(&suspect, running, &owners),
             None => mismatch(module, "another CPython".into(), running, &owners),
         };
@@ -50,13 +51,18 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
         let cause = mismatch(module, format!("CPython 3.{}", &found[1]), running, &owners);
         return Ok(Some(cause.confirmed_if(true).with([format!("it said that it was {}", &found[0])])));
     }
-    let mut suspects = suspects(&links, running, &owners);
-    suspects.sort_by_key(|suspect| !suspect.module.is_in(failure.frames()));
-    let Some(suspect) = suspects.first() else { return Ok(None) };
+    let mut extensions: Vec<_> = links.modules.iter().filter(|module| module.is_extension()).collect();
+    let running_code = telling_frames(failure.frames()).find(|frame| !frame.is_runtime());
+    let has_failed = |module: &Module| module.is_in(running_code.map_or(&[], std::slice::from_ref));
+    extensions.sort_by_key(|module| (!has_failed(module), !module.is_in(failure.frames())));
+    let marked = extensions.iter().find_map(|module| suspect(module, running, &owners, has_failed(module)));
+    let Some(suspect) = &marked else {
+        let untagged = extensions.iter().find(|module| has_failed(module) && !is_tagged(module));
+        return untagged.map_or(Ok(None), |module| by_trial_alone(inquiry, module, running));
+    };
     let results = in_its_own_python(inquiry, suspect)?;
-    let arms = [suspect.built_for, running].map(|minor| format!("with the same file in CPython 3.{minor}"));
     // The rest of the script may not run in that interpreter, so a failure there refutes nothing.
-    let cause = describe(suspect, running, &owners).with([results.describe(&arms[0], &arms[1])]);
+    let cause = describe(suspect, running, &owners).with([counts(&results, suspect, running)]);
     // Another interpreter changes much else, so it convicts only the extension that was running.
     let has_failed = suspect.module.is_in(failure.frames());
     Ok((has_failed || results.is_upheld()).then(|| cause.confirmed_if(has_failed && results.is_upheld())))
@@ -73,13 +79,36 @@ fn is_of_another_cpython(symbol: &str, links: &Links) -> bool {
     !kin.is_empty() && kin.iter().all(|(name, _)| name != symbol)
 }
 
-fn suspects<'m>(links: &'m Links, running: Minor, owners: &Owners) -> Vec<Suspect<'m>> {
-    let extensions = links.modules.iter().filter(|module| module.is_extension());
-    extensions.filter_map(|module| suspect(module, running, owners)).collect()
+fn is_tagged(module: &Module) -> bool {
+    module.file_name().contains(".abi3.") || FILE_TAG.is_match(&module.file_name())
+}
+
+/// For an extension that does not say what it was built for. That it works in another interpreter
+/// has other explanations too, so it stays a suspect.
+fn by_trial_alone(inquiry: &mut Inquiry, module: &Module, running: Minor) -> Found {
+    let others = inquiry.pythons.iter().filter_map(|python| in_python(&inquiry.lab.target, python));
+    let versions: Vec<_> = others.filter_map(|other| minor(other.as_script()?)).collect();
+    for built_for in versions.into_iter().filter(|&other| other != running) {
+        let suspect = Suspect { module, built_for, signs: vec!["its file name has no version tag".into()] };
+        let results = in_its_own_python(inquiry, &suspect)?;
+        if results.is_upheld() {
+            return Ok(Some(
+                describe(&suspect, running, &inquiry.owners).with([counts(&results, &suspect, running)]),
+            ));
+        }
+    }
+    Ok(None)
+}
+
+fn counts(results: &Results, suspect: &Suspect, running: Minor) -> String {
+    results.describe(
+        &format!("with the same file in CPython 3.{}", suspect.built_for),
+        &format!("in 3.{running}"),
+    )
 }
 
 /// Sets the wheel's tag, the file's tag and the binary against each other.
-fn suspect<'m>(module: &'m Module, running: Minor, owners: &Owners) -> Option<Suspect<'m>> {
+fn suspect<'m>(module: &'m Module, running: Minor, owners: &Owners, has_failed: bool) -> Option<Suspect<'m>> {
     let name = module.file_name();
     // The stable ABI may well be built with the headers of any version.
     (!name.contains(".abi3.")).then_some(())?;
@@ -88,8 +117,12 @@ fn suspect<'m>(module: &'m Module, running: Minor, owners: &Owners) -> Option<Su
         owners.of(&module.path).and_then(|package| package.wheel).map(|wheel| wheel.tags).unwrap_or_default();
     let (of_file, of_wheel) = (tagged(&FILE_TAG, &name), tags.iter().find_map(|tag| tagged(&WHEEL_TAG, tag)));
     // Reading a whole binary is slow, and two tags that agree with the interpreter are rarely wrong.
-    (of_file != Some(running) || of_wheel != Some(running)).then_some(())?;
-    let marks = marks(module.library.as_ref()?.bytes());
+    (has_failed || of_file != Some(running) || of_wheel != Some(running)).then_some(())?;
+    let library = module.library.as_ref()?;
+    // What the code itself holds says more than the debug information of one of its parts.
+    let marks =
+        [library.loaded_bytes(), library.bytes()].into_iter().map(marks).find(|marks| !marks.is_empty());
+    let marks = marks.unwrap_or_default();
     if marks.iter().any(|(minor, _)| *minor == running) || tags.iter().any(|tag| tag.contains("-abi3-")) {
         return None;
     }
@@ -159,10 +192,16 @@ fn retargeted(target: &Target, given: &[PathBuf], wanted: Minor) -> Option<Targe
         real.ancestors().nth(3).filter(|all| *all != Path::new("/")).and_then(|all| all.read_dir().ok());
     let siblings = siblings.into_iter().flatten().flatten().map(|entry| entry.path().join("bin").join(&name));
     let is_installed = |python: &PathBuf| python.is_file() && real.ancestors().nth(3).is_some_and(is_managed);
-    given.iter().cloned().chain(which::which(&name)).chain(siblings.filter(is_installed)).find_map(|python| {
-        let other = Target::script(&target.folder, &script.path, script.args.clone(), Some(&python)).ok()?;
-        (minor(other.as_script()?) == Some(wanted)).then(|| Target { rules: target.rules.clone(), ..other })
-    })
+    let pythons = given.iter().cloned().chain(which::which(&name)).chain(siblings.filter(is_installed));
+    pythons
+        .filter_map(|python| in_python(target, &python))
+        .find(|other| other.as_script().and_then(minor) == Some(wanted))
+}
+
+fn in_python(target: &Target, python: &Path) -> Option<Target> {
+    let script = target.as_script()?;
+    let other = Target::script(&target.folder, &script.path, script.args.clone(), Some(python)).ok()?;
+    Some(Target { rules: target.rules.clone(), ..other })
 }
 
 /// Whether a folder is one in which a version manager keeps its interpreters, and nothing else.
@@ -187,8 +226,7 @@ fn mismatch(module: &Module, built_for: String, running: Minor, owners: &Owners)
 
 pub fn hazards(scene: &Scene) -> Vec<Cause> {
     let Some(running) = scene.target.as_script().and_then(minor) else { return Vec::new() };
-    suspects(scene.links, running, scene.owners)
-        .iter()
-        .map(|it| describe(it, running, scene.owners))
-        .collect()
+    let extensions = scene.links.modules.iter().filter(|module| module.is_extension());
+    let suspects = extensions.filter_map(|module| suspect(module, running, scene.owners, false));
+    suspects.map(|suspect| describe(&suspect, running, scene.owners)).collect()
 }

@@ -1,0 +1,1 @@
+$(DIR)/main: $(DIR)/libevents.so
