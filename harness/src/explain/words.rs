@@ -5,7 +5,13 @@ use crate::exec::inspect::Frame;
 use crate::triage::{Failure, telling_frames};
 
 pub fn demangled(symbol: &str) -> String {
-    let cpp = || cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok();
+    /// Beyond this, a function's parameters hide its name.
+    const LONGEST: usize = 100;
+    let cpp = || {
+        let parsed = cpp_demangle::Symbol::new(symbol).ok()?;
+        let brief = || parsed.demangle_with_options(&cpp_demangle::DemangleOptions::new().no_params()).ok();
+        parsed.demangle().ok().filter(|whole| whole.len() <= LONGEST).or_else(brief)
+    };
     match rustc_demangle::try_demangle(symbol) {
         Ok(rust) => format!("{rust:#}"),
         // Without the prefix, a C variable named `i` would parse as the type `int`.
@@ -35,19 +41,22 @@ fn located(frame: &Frame) -> String {
     }
 }
 
+/// Up to where the interpreter's loop or the C runtime takes over.
 fn own_frames(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
-    telling_frames(frames).filter(|frame| frame.function.as_deref() != Some("_start"))
+    let frames = telling_frames(frames).filter(|frame| frame.function.as_deref() != Some("_start"));
+    let is_loop =
+        |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.starts_with("_PyEval_Eval"));
+    frames.enumerate().take_while(move |(at, frame)| *at == 0 || !is_loop(frame)).map(|(_, frame)| frame)
 }
 
-/// The innermost frame that is not the allocator's or the runtime's.
+/// The innermost frame that is not the runtime's, nor a wrapper of the allocator such as `g_free`.
 pub fn place(frames: &[Frame]) -> Option<String> {
-    let is_allocator = |frame: &&Frame| {
-        let name = frame.function.as_deref().unwrap_or_default().trim_start_matches('_');
-        ["PyMem_", "PyObject_Free", "PyObject_Malloc", "PyObject_GC_Del"]
-            .iter()
-            .any(|it| name.starts_with(it))
-    };
-    own_frames(frames).find(|frame| !is_allocator(frame)).map(located)
+    pattern!(
+        WRAPPER,
+        r"^(?:_?Py(?:Mem|Object)_|[[:alpha:]]{1,3}_(?:mem_)?|x)(?i:raw)?(?i:q?(?:m|c|re)?alloc|free|GC_Del)$"
+    );
+    let is_wrapper = |frame: &&Frame| frame.function.as_deref().is_some_and(|name| WRAPPER.is_match(name));
+    own_frames(frames).find(|frame| !is_wrapper(frame)).or(own_frames(frames).next()).map(located)
 }
 
 pub fn stack(frames: &[Frame]) -> String {
