@@ -74,6 +74,23 @@ fn a_clash_is_narrowed_to_the_guilty_symbol_and_the_files_stay_as_they_were() {
 }
 
 #[test]
+fn a_clash_is_confirmed_where_mount_namespaces_are_refused() {
+    // The limit holds in this user namespace alone. A machine that refuses even that needs no limit.
+    const LIMITED: &str =
+        r#"echo 0 >/proc/sys/user/max_mnt_namespaces && ! unshare --mount true && exec "$@""#;
+    let specimen = Specimen::new("global_symbol", Twin::Buggy);
+    let explanation = match specimen.sandbox.program("unshare", &["-Ur", "true"]).code {
+        Some(0) => {
+            let args =
+                ["-Ur", "sh", "-c", LIMITED, "sh", support::BINARY, "explain", "--json", "--", "./main"];
+            specimen.sandbox.program("unshare", &args).exits(1).json()
+        }
+        _ => explain(&specimen, 1),
+    };
+    assert_is_named("global_symbol", &specimen, &explanation["causes"]);
+}
+
+#[test]
 fn sharing_that_is_harmless_or_meant_is_not_blamed() {
     for name in ["harmless_sharing", "weak_override"] {
         let explanation = explain(&Specimen::new(name, Twin::Buggy), 1);

@@ -14,7 +14,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 /// One file in place of another, for a pool's trials alone. Neither file is changed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Swap {
     pub original: PathBuf,
     pub stand_in: PathBuf,
@@ -22,6 +22,8 @@ pub struct Swap {
 
 pub struct Pool {
     brief: Brief,
+    /// The swaps, where they could not be mounted.
+    redirects: Vec<Swap>,
     abilities: Abilities,
     supervisors: Vec<Supervisor>,
     /// Where the next search for an outcome begins, so that no job is starved.
@@ -60,14 +62,22 @@ impl Drop for Supervisor {
 
 impl Pool {
     pub fn new(target: &Target, jobs: usize) -> Result<Self, ExecError> {
-        Self::with_swaps(target, &[], jobs)
+        Self::mounting(target, &[], jobs)
     }
 
     pub fn with_swaps(target: &Target, swaps: &[Swap], jobs: usize) -> Result<Self, ExecError> {
+        Self::mounting(target, swaps, jobs).or_else(|refusal| {
+            let pool = Self { redirects: swaps.into(), ..Self::new(target, jobs)? };
+            let can_trace = pool.abilities.trace && target.obstacle.is_none_or(|it| it.allows_tracing());
+            if can_trace { Ok(pool) } else { Err(refusal) }
+        })
+    }
+
+    fn mounting(target: &Target, swaps: &[Swap], jobs: usize) -> Result<Self, ExecError> {
         let brief = Brief { target: target.clone(), swaps: swaps.into(), job: 0, shielded: false };
         let started = (0..jobs.max(1)).map(|job| Supervisor::start(&Brief { job, ..brief.clone() }));
         let (supervisors, mut abilities): (Vec<_>, Vec<_>) = started.collect::<Result<_, _>>()?;
-        Ok(Self { brief, abilities: abilities.swap_remove(0), supervisors, turn: 0 })
+        Ok(Self { brief, redirects: Vec::new(), abilities: abilities.swap_remove(0), supervisors, turn: 0 })
     }
 
     fn restart(&mut self, job: usize) -> Result<(), ExecError> {
@@ -99,6 +109,8 @@ impl Executor for Pool {
     }
 
     fn submit(&mut self, job: usize, request: &Request) -> Result<(), ExecError> {
+        let redirected = || Request { redirects: self.redirects.clone(), ..request.clone() };
+        let request = if self.redirects.is_empty() { request } else { &redirected() };
         if self.supervisors[job].channel.send(&Order::Run(request)).is_err() {
             self.restart(job)?;
             self.supervisors[job].channel.send(&Order::Run(request))?;

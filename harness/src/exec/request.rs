@@ -15,6 +15,9 @@ pub struct Request {
     /// A folder for the loader's account of the run, and the witness's of destructors.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub linking_log: Option<PathBuf>,
+    /// For the tracer to make. A pool sets them where it cannot mount its swaps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub redirects: Vec<super::Swap>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +128,7 @@ impl Request {
     pub(super) fn tracing(&self) -> Tracing {
         let needed = self.is_forking()
             || self.probe != Probe::None
+            || !self.redirects.is_empty()
             || self.plan.timing.pauses()
             || self.plan.alloc.heap.is_some();
         match self.instruments.tracer {

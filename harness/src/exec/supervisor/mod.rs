@@ -17,6 +17,7 @@ mod output;
 mod pauses;
 mod procfs;
 mod ptrace;
+mod redirect;
 mod sites;
 mod snapshot;
 mod spawn;

@@ -8,6 +8,7 @@ use super::opens::Opens;
 use super::pauses::Pauses;
 use super::procfs;
 use super::ptrace::{self, Resume, Status};
+use super::redirect::Redirects;
 use super::survey::Survey;
 use crate::exec::inspect::{Inspector, Process};
 use crate::exec::request::Tracing;
@@ -45,6 +46,7 @@ pub struct Tracer {
     pub pauses: Pauses,
     pub survey: Option<Survey>,
     pub opens: Option<Opens>,
+    redirects: Option<Redirects>,
     /// Nothing in a trial that does not list them.
     pub libraries: Option<BTreeSet<String>>,
     /// The path of the witness's notes, when the target is emulated.
@@ -71,6 +73,7 @@ impl Tracer {
                 None
             },
             opens: (request.probe == Probe::Files).then(Opens::default),
+            redirects: Redirects::new(&request.redirects),
             libraries: lists.then(BTreeSet::new),
             guest_faults: is_emulated.then(|| faults.into()),
         }
@@ -133,6 +136,7 @@ impl Tracer {
             }
             Status::Syscall => {
                 self.opens.as_mut().and_then(|opens| opens.note(tid));
+                self.redirects.as_mut().and_then(|redirects| redirects.apply(tid));
                 self.resume(tid, 0, tools);
             }
         }
@@ -153,7 +157,7 @@ impl Tracer {
         }
         let how = match &mut self.survey {
             Some(survey) => survey.advance(tid, tools.inspector),
-            None if self.opens.is_some() => Resume::ToSyscall,
+            None if self.opens.is_some() || self.redirects.is_some() => Resume::ToSyscall,
             None => Resume::Run,
         };
         ptrace::resume(tid, how, signal);

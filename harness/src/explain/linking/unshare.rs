@@ -49,7 +49,10 @@ impl Copies {
             Some(folder) => folder,
             none => none.insert(folder_for_code()?),
         };
-        let copy = folder.path().join(self.by_original.len().to_string());
+        // Under its own name, since a stack may show the copy's.
+        let place = folder.path().join(self.by_original.len().to_string());
+        let copy = place.join(original.file_name().unwrap_or_default());
+        fs::create_dir_all(place)?;
         fs::copy(original, &copy)?;
         fs::set_permissions(&copy, fs::Permissions::from_mode(0o700))?;
         self.by_original.insert(original.into(), copy.clone());

@@ -1,0 +1,67 @@
+//! Stands one file in for another where there is no mount namespace to be had, as in Docker.
+//!
+//! The name is changed as a thread enters `openat`, and put back as it leaves. The loader still
+//! believes in its own name for the file, so `$ORIGIN` works as before.
+
+use super::ptrace;
+use crate::exec::Swap;
+use crate::exec::inspect::Process;
+use nix::sys::uio::{RemoteIoVec, process_vm_writev};
+use nix::unistd::Pid;
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::IoSlice;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub struct Redirects {
+    stand_ins: HashMap<(u64, u64), PathBuf>,
+    /// For each thread that is inside a redirected call, where its own name is.
+    under_way: HashMap<i32, u64>,
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|about| (about.dev(), about.ino()))
+}
+
+impl Redirects {
+    /// Nothing where there is nothing to swap.
+    pub fn new(swaps: &[Swap]) -> Option<Self> {
+        let stand_ins =
+            swaps.iter().filter_map(|swap| Some((identity(&swap.original)?, swap.stand_in.clone())));
+        (!swaps.is_empty()).then(|| Self { stand_ins: stand_ins.collect(), under_way: HashMap::new() })
+    }
+
+    /// Call it when a thread enters or leaves a system call.
+    pub fn apply(&mut self, tid: i32) -> Option<()> {
+        let mut registers = ptrace::registers(tid).filter(|it| it.orig_rax == libc::SYS_openat as u64)?;
+        let is_entering = registers.rax as i64 == -i64::from(libc::ENOSYS);
+        if !is_entering {
+            registers.rsi = self.under_way.remove(&tid)?;
+        } else {
+            (registers.rdi as i32 == libc::AT_FDCWD).then_some(())?;
+            let name = write_below_stack(tid, registers.rsp, self.stand_in(tid, registers.rsi)?)?;
+            self.under_way.insert(tid, std::mem::replace(&mut registers.rsi, name));
+        }
+        ptrace::set_registers(tid, registers);
+        Some(())
+    }
+
+    fn stand_in(&self, tid: i32, name: u64) -> Option<&Path> {
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        Process::without_code(tid).read(name, &mut bytes);
+        let name = OsStr::from_bytes(bytes.split(|&byte| byte == 0).next()?);
+        Some(self.stand_ins.get(&identity(&Path::new(&format!("/proc/{tid}/cwd")).join(name))?)?)
+    }
+}
+
+/// A signal handler could overwrite that memory at any time, so the thread keeps nothing there.
+fn write_below_stack(tid: i32, stack: u64, path: &Path) -> Option<u64> {
+    const RED_ZONE: u64 = 128;
+    let text = [path.as_os_str().as_bytes(), b"\0"].concat();
+    let address = stack.checked_sub(RED_ZONE + text.len() as u64)?;
+    let remote = RemoteIoVec { base: address as usize, len: text.len() };
+    (process_vm_writev(Pid::from_raw(tid), &[IoSlice::new(&text)], &[remote]) == Ok(text.len()))
+        .then_some(address)
+}
