@@ -1,8 +1,10 @@
 //! The command line. It is not part of the library's interface.
 
+mod bisect;
 mod check;
 mod cluster;
 mod doctor;
+mod compare;
 mod env;
 mod explain;
 mod manual;
@@ -13,6 +15,7 @@ mod replay;
 mod report;
 mod run;
 mod shrink;
+mod subject;
 mod values;
 
 use crate::plan::Factor;
@@ -56,6 +59,10 @@ enum Command {
     Replay(replay::Replay),
     /// Run cases as a test suite
     Check(check::Check),
+    /// Compare failure rates across interpreters, packages or builds
+    Compare(compare::Compare),
+    /// Find the commit or the package version at which a failure rate rose
+    Bisect(bisect::Bisect),
     /// Go on shrinking a saved run or case
     Shrink(shrink::Shrink),
     /// Say why a case fails, or list the hazards in a program that does not
@@ -159,6 +166,8 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Replay(replay) => replay.execute(),
         Command::Check(check) => check.execute(),
+        Command::Compare(compare) => compare.execute(),
+        Command::Bisect(bisect) => bisect.execute(),
         Command::Shrink(shrink) => shrink.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Env(env) => env.execute(),

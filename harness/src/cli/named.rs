@@ -1,6 +1,6 @@
 //! The arguments of a command that takes either a saved case or a target.
 
-use super::Error;
+use super::{Error, values};
 use crate::store::case::{Case, CaseFile};
 use crate::store::{RunFolder, TargetSpec};
 use clap::Args;
@@ -25,8 +25,7 @@ pub struct Named {
 impl Named {
     /// A target comes as a case that varies nothing and has not failed yet.
     pub fn open(&self) -> Result<Option<Case>, Error> {
-        // clap does not say whether it saw the `--`.
-        let is_command = std::env::args_os().rev().nth(self.words.len()).is_some_and(|word| word == "--");
+        let is_command = values::follow_dashes(&self.words);
         let spec = TargetSpec { python: self.python.clone(), ..TargetSpec::default() };
         let mut case = match self.words.split_first() {
             None if self.load.is_empty() => return Ok(None),

@@ -150,8 +150,7 @@ impl Run {
             },
             ..TargetSpec::default()
         };
-        // clap does not say whether it saw the `--`.
-        let is_command = std::env::args_os().rev().nth(self.words.len()).is_some_and(|word| word == "--");
+        let is_command = values::follow_dashes(&self.words);
         match self.words.split_first() {
             Some((script, args)) if !is_command => {
                 TargetSpec { script: Some(script.clone()), args: args.into(), ..spec }

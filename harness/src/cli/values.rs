@@ -58,6 +58,11 @@ pub fn share(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "expected a share above 0 and below 100%, such as 0.01 or 1%".into())
 }
 
+/// Whether the last arguments, `words`, came after `--`. clap does not say.
+pub fn follow_dashes(words: &[String]) -> bool {
+    std::env::args_os().rev().nth(words.len()).is_some_and(|word| word == "--")
+}
+
 pub fn folder(text: &str) -> Result<PathBuf, String> {
     Path::new(text).canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(|| "no such folder".into())
 }

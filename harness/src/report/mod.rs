@@ -4,6 +4,7 @@ pub mod check;
 pub mod csv;
 pub mod doctor;
 mod facts;
+pub mod compare;
 pub mod fingerprint;
 pub mod html;
 mod machines;

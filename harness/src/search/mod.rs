@@ -2,6 +2,7 @@
 //!
 //! It sees only [`crate::exec::Executor`], so it is tested against simulated targets.
 
+pub mod bisect;
 pub mod faces;
 mod finding;
 pub mod hunt;

@@ -1,7 +1,9 @@
 //! The jobs that a user asks for, each from a target to a saved result.
 
+pub mod bisect;
 pub mod check;
 pub mod cluster;
+pub mod compare;
 mod describe;
 mod doctor;
 mod explain;
@@ -9,6 +11,7 @@ mod gauge;
 pub mod merge;
 mod reduce;
 mod replay;
+pub mod subject;
 
 pub use doctor::{Check, Checkup, checkup};
 pub use explain::{Explanation, explain, fingerprint};
@@ -22,7 +25,8 @@ use crate::store::case::Case;
 use crate::store::shard::Shard;
 use crate::store::summary::Summary;
 use crate::store::{FORMAT, RunFolder, SavedRun, StoreError, TargetSpec, TrialLog};
-use crate::target::Target;
+use crate::target::uv::UvError;
+use crate::target::{Target, TargetError};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -32,6 +36,27 @@ pub enum Error {
     Search(#[from] Halt),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+impl Error {
+    /// Whether the machine or the build lacks something, as opposed to the request being wrong.
+    fn is_lack(&self) -> bool {
+        match self {
+            Self::Search(halt) => matches!(halt, Halt::CannotRun(_) | Halt::Exec(ExecError::Refused(_))),
+            Self::Store(StoreError::Target(error)) => !matches!(
+                error,
+                TargetError::NotOneProgram
+                    | TargetError::BadPattern { .. }
+                    | TargetError::Uv(UvError::Header { .. })
+            ),
+            _ => false,
+        }
+    }
+
+    /// Says which of several targets it is about.
+    fn within(self, name: &str) -> Self {
+        if self.is_lack() { Halt::CannotRun(format!("{name}: {self}")).into() } else { self }
+    }
 }
 
 impl From<ExecError> for Error {

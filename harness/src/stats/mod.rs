@@ -1,15 +1,19 @@
 //! Rates, intervals and tests. Everything here is a pure function of counts.
 
+mod change;
 mod guard;
 mod interval;
 mod ledger;
+mod pairs;
 mod sequential;
 #[cfg(test)]
 mod tests;
 
+pub use change::first_bad;
 pub use guard::{Tolerance, chance_to_miss, trials_to_see};
 pub use interval::{Interval, Stopping};
 pub use ledger::Ledger;
+pub use pairs::{Comparison, Pairs};
 pub use sequential::{Decision, SequentialTest};
 
 use serde::{Deserialize, Serialize};

@@ -3,8 +3,10 @@
 mod executable;
 pub mod interpreter;
 pub mod outline;
+pub mod uv;
 
 pub use executable::Obstacle;
+pub use interpreter::Choice;
 pub use outline::{Step, StepKind};
 
 use serde::{Deserialize, Serialize};
@@ -29,6 +31,8 @@ pub enum TargetError {
     BadPattern { flag: &'static str, source: regex::Error },
     #[error(transparent)]
     Outline(#[from] outline::OutlineError),
+    #[error(transparent)]
+    Uv(#[from] uv::UvError),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,7 +98,8 @@ impl Target {
         if source.starts_with(b"\x7fELF") {
             return Err(TargetError::NotAScript(path.into()));
         }
-        let outline = outline::outline(&interpreter::find(python, folder)?, &source, path)?;
+        let python = Choice { python, with: &[], folder }.interpreter(&folder.join(path), &source)?;
+        let outline = outline::outline(&python, &source, path)?;
         let obstacle = executable::obstacle(&outline.executable);
         let script = Script {
             python: outline.executable,

@@ -1,6 +1,8 @@
 //! Runs the real binary on real programs.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+mod wheels;
+
 use serde_json::Value;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

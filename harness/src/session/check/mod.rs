@@ -4,16 +4,14 @@ mod seek;
 
 use super::gauge::Gauge;
 use super::{Error, Options, describe};
-use crate::exec::{ExecError, Request};
+use crate::exec::Request;
 use crate::explain::fingerprint::Fingerprint;
 use crate::plan::Plan;
 use crate::plan::site::Point;
-use crate::search::{Finding, Halt, Observer};
+use crate::search::{Finding, Observer};
 use crate::stats::{Decision, Stopping, Tally, Tolerance};
-use crate::store::StoreError;
 use crate::store::case::{Case, Current, Expect};
 use crate::store::summary::{FindingSummary, Rate};
-use crate::target::TargetError;
 use serde::Serialize;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -130,28 +128,17 @@ fn case(path: &Path, effort: &Effort, options: &Options, observer: &dyn Observer
             return Ok((Status::Skipped, reason.clone()));
         }
         file.target.rules.no_network |= effort.no_network;
-        located.working = effort.folder.clone().unwrap_or(located.working);
+        effort.folder.iter().for_each(|folder| located.move_to(folder));
         let current = located.open_current(effort.python.as_deref())?;
         Examination::new(&current, effort, options, observer, &mut checked)?.verdict()
     });
     (checked.status, checked.message) = match verdict {
         Ok(verdict) => verdict,
         Err(_) if observer.is_interrupted() => return None,
-        Err(error) if is_optional && is_lack(&error) => (Status::Skipped, error.to_string()),
+        Err(error) if is_optional && error.is_lack() => (Status::Skipped, error.to_string()),
         Err(error) => (Status::Error, error.to_string()),
     };
     Some(Checked { seconds: began.elapsed().as_secs_f64(), ..checked })
-}
-
-/// Whether this machine lacks something, as opposed to the case being wrong.
-fn is_lack(error: &Error) -> bool {
-    match error {
-        Error::Search(halt) => matches!(halt, Halt::CannotRun(_) | Halt::Exec(ExecError::Refused(_))),
-        Error::Store(StoreError::Target(error)) => {
-            !matches!(error, TargetError::NotOneProgram | TargetError::BadPattern { .. })
-        }
-        _ => false,
-    }
 }
 
 struct Examination<'a> {

@@ -60,27 +60,32 @@ impl Located {
     /// Nothing while the case's own folder is as good: moving a script changes its heap.
     fn stage(&self) -> std::io::Result<Option<TempDir>> {
         let Some(bundle) = &self.file.bundle else { return Ok(None) };
-        // In another revision of the project, the original's folder may exist without it.
-        let original = self.working.join(&bundle.original);
-        let Some(home) = original.parent().and_then(|home| home.canonicalize().ok()) else { return Ok(None) };
-        let original = home.join(original.file_name().unwrap_or_default());
         let Ok(script) = fs::read_to_string(self.folder.join(SCRIPT)) else { return Ok(None) };
-        let moved =
-            repro::with_home(&script, &relative(&original, &self.folder)).is_some_and(|new| new != script);
+        let original = self.working.join(&bundle.original);
+        let home = original.parent().unwrap_or(&original);
+        let home = home.canonicalize().unwrap_or(home.into());
+        let original = home.join(original.file_name().unwrap_or_default());
+        let has_lost_way = original.exists()
+            && repro::with_home(&script, &relative(&original, &self.folder)).is_some_and(|new| new != script);
         let differs = |name: &PathBuf| {
             let (ours, theirs) = (self.folder.join(name), home.join(name));
             theirs.exists()
                 && ours.canonicalize().ok() != theirs.canonicalize().ok()
                 && (bundle.linked.contains(name) || fs::read(ours).ok() != fs::read(theirs).ok())
         };
-        if home == self.folder || !moved && !bundle.copied.iter().chain(&bundle.linked).any(differs) {
+        let is_stale = has_lost_way || bundle.copied.iter().chain(&bundle.linked).any(differs);
+        if !self.is_moved && (home == self.folder || !is_stale) {
             return Ok(None);
         }
         let stage = tempfile::Builder::new().prefix("stressrun-").tempdir()?;
         fs::write(stage.path().join(SCRIPT), repro::with_home(&script, &original).unwrap_or(script))?;
         // All of the original's folder, since a fix may bring new modules.
-        for entry in fs::read_dir(&home)?.chain(fs::read_dir(&self.folder)?) {
-            let entry = entry?;
+        let originals = fs::read_dir(&home).into_iter().flatten().flatten();
+        // What a build lacks must not come from another build.
+        let is_copy =
+            |entry: &fs::DirEntry| !bundle.linked.iter().any(|name| name.starts_with(entry.file_name()));
+        let copies = fs::read_dir(&self.folder)?.flatten().filter(|entry| !self.is_moved || is_copy(entry));
+        for entry in originals.chain(copies) {
             let link = stage.path().join(entry.file_name());
             if entry.file_name() != "__pycache__" && link.symlink_metadata().is_err() {
                 symlink(entry.path(), link)?;

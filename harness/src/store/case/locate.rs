@@ -1,8 +1,8 @@
 //! Reads a case, and finds its program on this machine.
 
-use super::{Case, CaseFile, FILE, LOCAL_FILE, LocalFile};
+use super::{Case, CaseFile, FILE, LOCAL_FILE, LocalFile, relative};
 use crate::store::{StoreError, TargetSpec, failed_to, fingerprint, invalid, read};
-use crate::target::Target;
+use crate::target::{Target, uv};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,8 +12,9 @@ pub struct Located {
     /// Absolute.
     pub folder: PathBuf,
     pub file: CaseFile,
-    /// Where the target runs. Another folder gives another build.
+    /// Where the target runs.
     pub working: PathBuf,
+    pub(super) is_moved: bool,
     file_path: PathBuf,
     local_python: Option<PathBuf>,
 }
@@ -40,23 +41,61 @@ impl Case {
             bundle.repair(&folder, &working);
         }
         let local_python = local.python.filter(|python| python.exists());
-        Ok(Located { folder, file, working, file_path, local_python })
+        Ok(Located { folder, file, working, file_path, local_python, is_moved: false })
     }
 }
 
 impl Located {
-    /// `script` replaces the case's own.
-    pub(super) fn spec(&self, script: Option<&Path>, python: Option<&Path>) -> TargetSpec {
-        let stated = &self.file.target;
-        let known = stated.python.as_ref().map(|python| {
+    /// A target that is named on the command line, as a case with no plan.
+    pub fn unsaved(target: TargetSpec, folder: PathBuf) -> Self {
+        let file = CaseFile { target, ..CaseFile::default() };
+        Self {
+            working: folder.clone(),
+            file_path: folder.clone(),
+            folder,
+            file,
+            local_python: None,
+            is_moved: false,
+        }
+    }
+
+    /// Runs another build: the one in `folder`.
+    pub fn move_to(&mut self, folder: &Path) {
+        let working = self.working.canonicalize().unwrap_or(self.working.clone());
+        // A script that was not shrunk is the project's own, and each build has its copy.
+        let own = self.script().filter(|_| self.file.bundle.is_none());
+        let own =
+            own.map(|script| folder.join(relative(&script, &working))).filter(|script| script.is_file());
+        if let Some(script) = own {
+            self.file.target.script = Some(script.to_string_lossy().into_owned());
+        }
+        (self.working, self.is_moved) = (folder.into(), true);
+    }
+
+    pub fn script(&self) -> Option<PathBuf> {
+        Some(self.folder.join(self.file.target.script.as_ref()?))
+    }
+
+    /// The interpreter that the case names or ran in. One that was built for an older header of
+    /// `script` would hide a fix that changed a pin.
+    pub fn known_python(&self, script: &Path) -> Option<PathBuf> {
+        let stated = self.file.target.python.as_ref().map(|python| {
             if python.components().count() > 1 { self.folder.join(python) } else { python.clone() }
         });
-        let own = stated.script.as_ref().map(|script| self.folder.join(script));
+        let is_current =
+            |python: &PathBuf| !uv::is_outdated(python, &std::fs::read(script).unwrap_or_default());
+        stated.or_else(|| self.local_python.clone().filter(is_current))
+    }
+
+    /// `script` replaces the case's own.
+    pub(super) fn spec(&self, script: Option<&Path>, python: Option<&Path>) -> TargetSpec {
+        let script = script.map(PathBuf::from).or_else(|| self.script());
+        let known = || self.known_python(&self.working.join(script.as_ref()?));
         TargetSpec {
-            script: script.or(own.as_deref()).map(|script| script.to_string_lossy().into_owned()),
-            python: python.map(PathBuf::from).or(known).or(self.local_python.clone()),
+            python: python.map(PathBuf::from).or_else(known),
+            script: script.map(|script| script.to_string_lossy().into_owned()),
             folder: Some(self.working.clone()),
-            ..stated.clone()
+            ..self.file.target.clone()
         }
     }
 

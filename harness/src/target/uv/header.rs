@@ -1,0 +1,79 @@
+//! A script's inline metadata (PEP 723), and the requirements in it.
+
+use regex::Regex;
+use serde::Deserialize;
+use std::sync::LazyLock;
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Header {
+    pub requires_python: Option<String>,
+    pub dependencies: Vec<String>,
+    pub tool: toml::Table,
+}
+
+impl Header {
+    /// The TOML in the block, which is empty if there is none.
+    pub fn text(source: &[u8]) -> String {
+        static BLOCK: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?m)^# /// script\n((?:#(?: .*)?\n)*?)# ///$").expect("a valid pattern")
+        });
+        let source = String::from_utf8_lossy(source).replace("\r\n", "\n");
+        let Some(block) = BLOCK.captures(source.trim_start_matches('\u{feff}')) else { return String::new() };
+        block[1].lines().map(|line| format!("{}\n", line.get(2..).unwrap_or_default())).collect()
+    }
+
+    pub fn parse(text: &str) -> Result<Self, toml::de::Error> {
+        toml::from_str(text)
+    }
+
+    pub fn asks_nothing(&self) -> bool {
+        self.requires_python.is_none() && self.dependencies.is_empty()
+    }
+}
+
+/// The package that a requirement or a wheel's path names, normalized as in PEP 503.
+pub fn package(requirement: &str) -> String {
+    let requirement = requirement.trim();
+    let wheel = requirement.ends_with(".whl").then(|| requirement.rsplit('/').next()?.split('-').next());
+    let name = wheel.flatten().filter(|_| !requirement.contains('@')).unwrap_or(requirement);
+    let name = name.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_.".contains(letter)).next();
+    let words = name.unwrap_or_default().split(['-', '_', '.']).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
+}
+
+/// Splits `a>=1,<2,b[x,y]==3` at the commas that begin another package.
+pub fn requirements(list: &str) -> Vec<String> {
+    let mut found: Vec<String> = Vec::new();
+    for part in list.split(',') {
+        let is_open = |last: &str| last.matches(['[', '(']).count() > last.matches([']', ')']).count();
+        match found.last_mut() {
+            Some(last) if is_open(last) || part.trim_start().starts_with(['<', '>', '=', '!', '~']) => {
+                *last += &format!(",{part}")
+            }
+            _ if part.trim().is_empty() => {}
+            _ => found.push(part.trim().into()),
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_is_read_as_windows_saves_it_too() {
+        let source =
+            "\u{feff}# /// script\r\n# dependencies = [\r\n#\r\n#   'six',\r\n# ]\r\n# ///\r\nimport six\r\n";
+        assert_eq!(Header::parse(&Header::text(source.as_bytes())).unwrap().dependencies, ["six"]);
+        assert_eq!(Header::text(b"# /// script\n# dependencies = []\nimport six\n# ///\n"), "");
+    }
+
+    #[test]
+    fn requirements_are_told_apart_and_named() {
+        let found = requirements("Ab_c>=1, <2, d[x,y]==3,dist/e_f-1.0-py3-none-any.whl,");
+        assert_eq!(found, ["Ab_c>=1, <2", "d[x,y]==3", "dist/e_f-1.0-py3-none-any.whl"]);
+        assert_eq!(found.iter().map(|one| package(one)).collect::<Vec<_>>(), ["ab-c", "d", "e-f"]);
+    }
+}

@@ -1,0 +1,134 @@
+//! Builds environments with uv, and keeps them in the user's cache.
+
+pub mod header;
+mod program;
+
+pub use program::{find_python, versions_between};
+
+use header::{Header, package};
+use program::Uv;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Written last, so that an environment that has it is whole.
+const MARK: &str = "stressrun.json";
+
+#[derive(Debug, thiserror::Error)]
+pub enum UvError {
+    #[error(
+        "{0} needs uv, which is not on PATH; `pip install uv`, or name an interpreter's path with --python"
+    )]
+    Absent(String),
+    #[error("uv could not {action}:\n{said}")]
+    Failed { action: String, said: String },
+    #[error("the PEP 723 header of {} is not valid: {}", script.display(), source.message())]
+    Header { script: PathBuf, source: Box<toml::de::Error> },
+    #[error("cannot build an environment in {}: {source}", folder.display())]
+    Io { folder: PathBuf, source: io::Error },
+}
+
+/// What an environment is built from.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recipe {
+    /// The script's inline metadata.
+    pub header: String,
+    /// An interpreter's path, or a version as uv reads it. It goes before the header's.
+    pub python: Option<PathBuf>,
+    /// Whether the packages of that interpreter show through.
+    pub is_overlay: bool,
+    /// These replace the header's requirements for the same packages.
+    pub with: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    format: u32,
+    #[serde(flatten)]
+    recipe: Recipe,
+}
+
+/// Whether `python` was built here for another header than that of `source`.
+pub fn is_outdated(python: &Path, source: &[u8]) -> bool {
+    let read = || serde_json::from_slice::<Mark>(&fs::read(python.parent()?.parent()?.join(MARK)).ok()?).ok();
+    read().is_some_and(|mark| mark.recipe.header != Header::text(source))
+}
+
+fn cache() -> PathBuf {
+    let stated = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let home = || Some(std::env::home_dir()?.join(".cache"));
+    stated.or_else(home).unwrap_or_else(|| ".cache".into()).join("stressrun/environments")
+}
+
+impl Recipe {
+    /// The environment's interpreter. `script` is where the header came from.
+    pub fn build(&self, header: &Header, script: &Path) -> Result<PathBuf, UvError> {
+        let is_kept = |old: &&String| self.with.iter().all(|new| package(new) != package(old));
+        let wanted: Vec<_> = header.dependencies.iter().filter(is_kept).chain(&self.with).cloned().collect();
+        // What comes from a file or a folder can change under the same name.
+        let is_local = header.tool.contains_key("uv")
+            || wanted.iter().any(|one| one.contains('/') || one.ends_with(".whl"));
+        let place = is_local.then(|| (std::env::current_dir().ok(), script.parent()));
+        let key = Sha256::digest(serde_json::json!([self, place]).to_string());
+        let folder = cache().join(key[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+        let python = folder.join("bin/python");
+        let io = |source| UvError::Io { folder: folder.clone(), source };
+        let is_whole = || folder.join(MARK).exists() && python.exists();
+        if is_whole() && !is_local {
+            return Ok(python);
+        }
+
+        let uv = Uv::find(if self.with.is_empty() { "a script with a PEP 723 header" } else { "--with" })?;
+        let lock = fs::create_dir_all(cache()).and_then(|()| File::create(folder.with_extension("lock")));
+        let _lock = lock.and_then(|file| file.lock().map(|()| file)).map_err(io)?;
+        if !is_whole() {
+            let request = self.python.clone().or(header.requires_python.clone().map(PathBuf::from));
+            let request = request.unwrap_or_else(|| "3".into());
+            let about = [&[format!("Python {}", request.display())], &wanted[..]].concat().join(", ");
+            _ = writeln!(io::stderr(), "building an environment with uv: {}", about.escape_debug());
+            _ = fs::remove_dir_all(&folder);
+            let mut command = uv.command(["venv", "--no-project", "--python"]);
+            Uv::run(command.arg(&request).arg(&folder), &format!("provide Python {}", request.display()))?;
+            if self.is_overlay {
+                overlay(&python, &request).map_err(io)?;
+            }
+        }
+        if !wanted.is_empty() {
+            let mut command = uv.command(["pip", "install", "--compile-bytecode", "--python"]);
+            command.arg(&python);
+            // Only uv can read its own settings.
+            if header.tool.contains_key("uv") {
+                let overrides = folder.join("overrides.txt");
+                fs::write(&overrides, self.with.join("\n")).map_err(io)?;
+                command.arg("-r").arg(script).arg("--overrides").arg(overrides).arg("--").args(&self.with);
+            } else {
+                command.arg("--").args(&wanted);
+            }
+            Uv::run(&mut command, &format!("install {}", wanted.join(", ")))?;
+        }
+        let mark = serde_json::json!(Mark { format: 1, recipe: self.clone() });
+        fs::write(folder.join(MARK), mark.to_string()).map_err(io)?;
+        Ok(python)
+    }
+}
+
+/// Puts the packages of `base` behind those of `python`.
+fn overlay(python: &Path, base: &Path) -> io::Result<()> {
+    let ask = |python: &Path, code: &str| -> io::Result<String> {
+        let output = Command::new(python).args(["-I", "-c", code]).output()?;
+        let answer = String::from_utf8_lossy(&output.stdout).lines().last().map(String::from);
+        answer
+            .filter(|_| output.status.success())
+            .ok_or_else(|| io::Error::other("Python did not name its packages' folder"))
+    };
+    let folders = ask(base, "import site; print(ascii(site.getsitepackages()))")?;
+    let own = ask(python, "import sysconfig; print(sysconfig.get_path('purelib'))")?;
+    fs::write(
+        Path::new(&own).join("zz_stressrun.pth"),
+        format!("import site; list(map(site.addsitedir, {folders}))\n"),
+    )
+}

@@ -1,0 +1,95 @@
+//! `stressrun compare`, and the environments that uv builds. No test reaches an index.
+
+mod support;
+
+use serde_json::Value;
+use support::{Sandbox, Specimen, Twin, items, number, text};
+
+const CRASH: &str = "import os; os.abort()";
+
+fn column<'a>(compared: &'a Value, key: &str) -> Vec<&'a Value> {
+    items(&compared["sides"]).iter().map(|side| &side[key]).collect()
+}
+
+fn header(requirement: &str) -> String {
+    format!("# /// script\n# dependencies = ['{requirement}']\n# ///\n")
+}
+
+#[test]
+fn each_side_gets_a_verdict_against_the_first() {
+    let flags = "compare --seed 7 --margin 20% --env MODE=a,crash,b".split(' ');
+    let args: Vec<_> = flags.chain(["--", "sh", "-c", "[ $MODE != crash ] || kill -SEGV $$"]).collect();
+    let table = Sandbox::new().stressrun(&args).exits(1).stdout;
+    let row = |name: &str| table.lines().find(|line| line.starts_with(name)).unwrap();
+    assert!(row("MODE=a").ends_with("baseline") && row("MODE=crash").ends_with("worse"), "{table}");
+    assert!(row("MODE=b").ends_with("the same, within 20 points") && table.contains("× SIGSEGV"), "{table}");
+}
+
+#[test]
+fn too_few_trials_decide_nothing() {
+    let args = ["compare", "--json", "-n", "3", "--command", "true", "--command", "false"];
+    let compared = Sandbox::new().stressrun(&args).exits(1).json();
+    assert_eq!(column(&compared, "failures"), [0, 3]);
+    assert_eq!(compared["sides"][1]["verdict"], "undecided");
+}
+
+#[test]
+fn a_case_follows_each_build_to_its_folder() {
+    let [buggy, fixed] = [Twin::Buggy, Twin::Fixed].map(|twin| Specimen::new("unique_symbol", twin));
+    let summary = buggy.hunt("--time 4m --max-failures 1 --shrink-time 10s").exits(1).json();
+    let case = text(&summary["findings"][0]["minimal"]["case"]);
+    let args =
+        ["compare", "--json", "--folder", ".", "--folder", fixed.sandbox.path().to_str().unwrap(), case];
+    let compared = buggy.sandbox.stressrun(&args).exits(1).json();
+    assert_eq!(compared["sides"][1]["verdict"], "better", "{compared:#}");
+    assert_eq!(number(&compared["sides"][1]["failures"]), 0);
+}
+
+#[test]
+fn a_side_that_cannot_run_is_named_and_not_counted() {
+    let ran = Sandbox::new().stressrun(&["compare", "--command", "true", "--command", "./absent"]).exits(2);
+    assert!(ran.stderr.contains("./absent: cannot find"), "{}", ran.stderr);
+    assert!(Sandbox::new().stressrun(&["compare", "--", "true"]).exits(2).stderr.contains("only one side"));
+}
+
+#[test]
+fn with_replaces_one_pin_of_the_header_and_keeps_the_others() {
+    let script =
+        "# /// script\n# dependencies = ['Flaky_Lib==1.0', 'other']\n# ///\nimport other, flaky_lib\n";
+    let sandbox = Sandbox::new().with("app.py", script).with_wheel("other", "1", "");
+    let sandbox = sandbox.with_wheel("flaky_lib", "1.0", CRASH).with_wheel("flaky_lib", "1.1", "");
+    let args = "compare --json --vary none --with flaky-lib==1.0 --with flaky-lib==1.1 app.py";
+    let compared = sandbox.offline(args).exits(1).json();
+    assert_eq!(compared["sides"][1]["verdict"], "better", "{compared:#}");
+    assert_eq!(number(&compared["sides"][1]["failures"]), 0);
+}
+
+#[test]
+fn with_adds_to_the_packages_of_the_project() {
+    let sandbox = Sandbox::new().with("app.py", "import mine, lib\n");
+    let sandbox = sandbox.with_wheel("lib", "1", "").with_wheel("lib", "2", CRASH);
+    sandbox.program("python3", &["-m", "venv", "--without-pip", ".venv"]).exits(0);
+    let site = sandbox.program(
+        sandbox.path().join(".venv/bin/python"),
+        &["-c", "import site; print(site.getsitepackages()[0])"],
+    );
+    let sandbox = sandbox.with(&format!("{}/mine.py", site.stdout.trim()), "");
+    let compared =
+        sandbox.offline("compare --json --vary none -n 2 --with lib==1 --with lib==2 app.py").exits(1).json();
+    assert_eq!(column(&compared, "failures"), [0, 2], "{compared:#}");
+}
+
+#[test]
+fn a_header_gives_the_environment_and_a_new_pin_is_seen() {
+    let sandbox = Sandbox::new().with_wheel("lib", "1", CRASH).with_wheel("lib", "2", "");
+    let sandbox = sandbox.with("app.py", header("lib==1") + "import lib\n");
+    sandbox.offline("-n 3 --vary none --out run --shrink-time 2s app.py").exits(1);
+    sandbox.offline("check run").exits(1);
+    let elsewhere = sandbox.offline("-n 3 --python python3 app.py").exits(2);
+    assert!(elsewhere.stderr.contains("No module named 'lib'"), "{}", elsewhere.stderr);
+
+    let sandbox = sandbox.with("app.py", header("lib==2") + "import lib\n");
+    sandbox.offline("check run -n 3").exits(0);
+    let absent = sandbox.with("app.py", header("lib==3")).offline("app.py").exits(2);
+    assert!(absent.stderr.contains("uv could not install lib==3"), "{}", absent.stderr);
+}
