@@ -54,6 +54,7 @@ class Script:
     def __init__(self, setup: "Orders") -> None:
         self.file: str = setup["file"]
         self.folder: str = setup["folder"]
+        self.working = posix.getcwd()
         self.steps: "List[Tuple[int, str]]" = setup["steps"]
         self.compiled: "Dict[int, CodeType]" = {}
         self.future = 0

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class LinePauses:
-    """Pauses threads before lines of the script and of the modules beside it."""
+    """Pauses threads before lines of the script, and of the modules beside it or in the working folder."""
 
     def __init__(
         self, orders: "Dict[str, Any]", script: "Script", note: "Note", mix: "Callable[[int], int]"
@@ -43,9 +43,9 @@ class LinePauses:
                 settrace(self.on_call)
         file = frame.f_code.co_filename
         if file not in self.modules:
-            own = (
-                file.startswith(self.script.folder + "/")
-                and "/lib/python" not in file[len(self.script.folder) :]
+            own = any(
+                file.startswith(folder + "/") and "/lib/python" not in file[len(folder) :]
+                for folder in (self.script.folder, self.script.working)
             )
             self.modules[file] = file.rpartition("/")[2] if own else None
         return None if self.modules[file] is None or self.budget <= 0 else self.on_line
