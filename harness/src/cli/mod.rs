@@ -3,8 +3,8 @@
 mod bisect;
 mod check;
 mod cluster;
-mod doctor;
 mod compare;
+mod doctor;
 mod env;
 mod explain;
 mod manual;
@@ -18,13 +18,11 @@ mod shrink;
 mod subject;
 mod values;
 
-use crate::plan::Factor;
 use crate::report::{inert_json, printable, text};
 use crate::session::Options;
 use crate::store::summary::Summary;
 use clap::{Args, Parser, Subcommand};
 use std::io::Write;
-use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -101,17 +99,12 @@ struct Common {
 
 impl Common {
     fn options(&self) -> Options {
+        let default = Options::default();
         Options {
-            jobs: self
-                .jobs
-                .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get)),
-            seed: self.seed.unwrap_or_else(|| rand::random_range(1..100_000)),
-            shard: None,
-            vary: Factor::ALL.into(),
-            env: Vec::new(),
-            cpus: Vec::new(),
+            jobs: self.jobs.unwrap_or(default.jobs),
+            seed: self.seed.unwrap_or(default.seed),
             timeout: self.timeout,
-            shrink_time: None,
+            ..default
         }
     }
 
@@ -187,4 +180,10 @@ pub fn main() -> ExitCode {
         if interrupted { Exit::Interrupted } else { Exit::CouldNotRun }
     });
     ExitCode::from(exit as u8)
+}
+
+#[cfg(any(fuzzing, test))]
+pub(crate) fn fuzz_values(text: &str) {
+    _ = (values::count(text), values::jobs(text), values::time(text), values::share(text));
+    _ = (values::factors(text), values::variable(text));
 }

@@ -20,6 +20,8 @@ mod supervisor;
 pub use outcome::{BlockOrigin, Crash, End, HeapFault, Import, Misuse, Outcome, Output, Thread, Void};
 pub use pool::{Pool, Swap};
 pub use request::{Instruments, Mode, Probe, Request, Use};
+#[cfg(any(fuzzing, test))]
+pub use supervisor::fuzz_text;
 
 use crate::plan::alloc::Allocator;
 use serde::{Deserialize, Serialize};

@@ -50,6 +50,8 @@ pub enum Probe {
         /// The others wait while these threads can go on, which shows the paths of whoever comes first.
         lead: Role,
     },
+    /// Every site that the shim logged and every pause, even of a trial that passes. It changes no run.
+    Coverage,
     Files,
     Imports,
 }
@@ -127,7 +129,7 @@ impl Request {
 
     pub(super) fn tracing(&self) -> Tracing {
         let needed = self.is_forking()
-            || self.probe != Probe::None
+            || !matches!(self.probe, Probe::None | Probe::Coverage)
             || !self.redirects.is_empty()
             || self.plan.timing.pauses()
             || self.plan.alloc.heap.is_some();

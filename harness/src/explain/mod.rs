@@ -13,6 +13,8 @@ mod owner;
 mod words;
 
 pub use inquiry::{Inquiry, Subject};
+#[cfg(any(fuzzing, test))]
+pub use linking::fuzz_loader_log;
 
 use serde::{Deserialize, Serialize};
 

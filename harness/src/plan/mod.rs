@@ -3,6 +3,7 @@
 //! A factor is one module that implements [`Knob`], and one line in [`Factor::knob`].
 
 pub mod alloc;
+mod bytes;
 mod cpu;
 mod cut;
 mod env;
@@ -184,6 +185,11 @@ impl Plan {
 
     pub fn factors(&self) -> Vec<Factor> {
         Factor::ALL.into_iter().filter(|factor| self.has(*factor)).collect()
+    }
+
+    /// In words, for every factor that is on.
+    pub fn conditions(&self, space: &Space) -> Vec<String> {
+        self.factors().into_iter().flat_map(|factor| factor.knob().describe(self, space)).collect()
     }
 
     pub fn without(&self, factor: Factor) -> Self {

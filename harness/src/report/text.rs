@@ -145,6 +145,12 @@ pub fn replay(replay: &Replay) -> String {
     page.0
 }
 
+pub fn finding(finding: &FindingSummary) -> String {
+    let mut page = Page::default();
+    findings(&mut page, std::slice::from_ref(finding), &[]);
+    page.0
+}
+
 pub(super) fn findings(page: &mut Page, findings: &[FindingSummary], machines: &[Machine]) {
     for (at, finding) in findings.iter().enumerate() {
         if at <= MAX_FINDINGS_IN_FULL {

@@ -124,7 +124,7 @@ pub fn run(
 /// The first that has Dask: the one that stressrun was installed for, or one that a script would get.
 fn interpreter(named: Option<&Path>) -> Result<PathBuf, ClusterError> {
     let own = std::env::current_exe()?.with_file_name("python");
-    let find = |asked| crate::target::interpreter::find(asked, Path::new(".")).ok();
+    let find = |python| crate::target::Choice { python, with: &[], folder: Path::new(".") }.installed().ok();
     let has_dask = |python: &PathBuf| {
         let probe = "import importlib.util as u, sys; sys.exit(u.find_spec('distributed') is None)";
         Command::new(python).args(["-c", probe]).output().is_ok_and(|output| output.status.success())

@@ -1,12 +1,12 @@
 //! Runs one subject in several settings, interleaved, and compares each with the first.
 
-use super::subject::{Bench, Knowledge, Setting, Subject};
+use super::subject::{Bench, Setting, Subject};
 use super::{Error, Options, describe};
 use crate::plan::Rng;
 use crate::search::{Halt, Observer};
 use crate::stats::{Comparison, Pairs, Stopping, Tally};
-use crate::store::FORMAT;
 use crate::store::summary::{FindingSummary, Rate};
+use crate::store::{FORMAT, Knowledge};
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use serde::Serialize;

@@ -131,6 +131,14 @@ impl<'a> Gauge<'a> {
         Ok(())
     }
 
+    /// Nothing if the trial proves nothing about the target.
+    pub fn once(&mut self, request: Request) -> Result<Option<Trial>, Halt> {
+        let trial = self.lab.run_on(0, Purpose::Measure, request)?;
+        self.has_passed |= trial.failed() == Some(false);
+        let counts = record_known(&mut self.findings, &self.trusted, &trial) || self.settle(&trial)?;
+        Ok(Some(trial).filter(|trial| counts && trial.failed().is_some()))
+    }
+
     /// Whether a new kind of failure is the target's own.
     fn settle(&mut self, trial: &Trial) -> Result<bool, Halt> {
         let Some(failure) = trial.failure() else { return Ok(true) };

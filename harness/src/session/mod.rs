@@ -9,12 +9,14 @@ mod doctor;
 mod explain;
 mod gauge;
 pub mod merge;
+mod probe;
 mod reduce;
 mod replay;
 pub mod subject;
 
 pub use doctor::{Check, Checkup, checkup};
 pub use explain::{Explanation, explain, fingerprint};
+pub use probe::Prober;
 pub use replay::{Replay, debug, replay};
 
 use crate::exec::{ExecError, Pool, Request};
@@ -77,6 +79,22 @@ pub struct Options {
     pub timeout: Option<Duration>,
     /// Nothing to leave findings as they were found.
     pub shrink_time: Option<Duration>,
+}
+
+/// A job for each CPU, a new seed, and every factor.
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            jobs: std::thread::available_parallelism().map_or(1, usize::from),
+            seed: rand::random_range(1..100_000),
+            shard: None,
+            vary: Factor::ALL.into(),
+            env: Vec::new(),
+            cpus: Vec::new(),
+            timeout: None,
+            shrink_time: None,
+        }
+    }
 }
 
 impl Options {

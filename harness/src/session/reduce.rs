@@ -84,6 +84,15 @@ pub fn all(
     Ok(())
 }
 
+/// Saves one finding as a case. If it cannot be brought back, its plan is saved as it was.
+pub fn keep(lab: &mut Lab, mut finding: Finding, deadline: Duration, folder: &Path) -> Result<(), Error> {
+    if one(lab, 0, &mut finding, deadline, folder)?.is_none() {
+        let plan = finding.witnesses.first().map(|witness| witness.plan.clone()).unwrap_or_default();
+        save(lab, &plan, &finding.example, Tally::default(), folder, lab.now())?.0.save()?;
+    }
+    Ok(())
+}
+
 /// Nothing if the failure could not be brought back.
 fn one(
     lab: &mut Lab,

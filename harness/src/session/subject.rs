@@ -3,11 +3,11 @@
 use super::gauge::Gauge;
 use super::{Error, Options};
 use crate::exec::Request;
-use crate::plan::site::{Point, SeenSite, Site};
+use crate::plan::site::Point;
 use crate::plan::{Plan, Rng, Space};
 use crate::search::{Halt, Observer, Trial};
 use crate::store::case::{Case, Current, Located};
-use crate::store::{StoreError, TargetSpec};
+use crate::store::{Knowledge, StoreError, TargetSpec};
 use crate::target::Choice;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -38,24 +38,6 @@ pub struct Bench<'a> {
     pub knowledge: Knowledge,
     current: Current,
     is_stressed: bool,
-}
-
-#[derive(Clone, Default)]
-pub struct Knowledge {
-    sites: BTreeMap<Site, SeenSite>,
-    concurrent: bool,
-    typical: Duration,
-}
-
-impl Knowledge {
-    pub fn join(mut self, other: &Self) -> Self {
-        self.sites.extend(other.sites.clone());
-        Self {
-            concurrent: self.concurrent || other.concurrent,
-            typical: self.typical.max(other.typical),
-            ..self
-        }
-    }
 }
 
 impl Subject {
@@ -143,8 +125,7 @@ impl Bench<'_> {
         if self.is_stressed || self.current.case.file.plan.timing.pauses() {
             self.gauge.survey()?;
         }
-        let Space { sites, concurrent, typical, .. } = self.gauge.lab.space.clone();
-        self.knowledge = Knowledge { sites, concurrent, typical };
+        self.knowledge = Knowledge::of(&self.gauge.lab.space);
         Ok(())
     }
 
@@ -155,16 +136,14 @@ impl Bench<'_> {
         take: impl FnMut(&Trial) -> ControlFlow<()>,
     ) -> Result<(), Halt> {
         let (saved, is_stressed) = (&self.current.case.file.plan, self.is_stressed);
-        let Knowledge { sites, concurrent, typical } = self.knowledge.clone();
-        let mut known = Space { sites, concurrent, typical, ..self.gauge.lab.space.clone() };
+        let mut known = self.knowledge.applied_to(&self.gauge.lab.space);
         let draw = |live: &Space, rng: &mut Rng| {
             if !is_stressed {
                 return Request::start(with_variables(saved.recast(&known, rng), saved));
             }
             let mut plan = Plan::sample(&known, rng);
             if !live.allows(&plan) || live.can_step != known.can_step {
-                known =
-                    Space { sites: std::mem::take(&mut known.sites), concurrent, typical, ..live.clone() };
+                known = self.knowledge.applied_to(live);
                 plan = Plan::sample(&known, rng);
             }
             Request::start(with_variables(plan, saved))

@@ -5,6 +5,7 @@
 pub mod case;
 pub mod fingerprint;
 pub mod history;
+mod knowledge;
 mod log;
 pub mod merged;
 mod run;
@@ -12,6 +13,7 @@ pub mod shard;
 mod spec;
 pub mod summary;
 
+pub use knowledge::Knowledge;
 pub use log::TrialLog;
 pub use run::{RunFolder, SavedRun};
 pub use spec::TargetSpec;

@@ -42,7 +42,7 @@ impl Choice<'_> {
     }
 
     /// The one that was asked for, else the active venv's, that of `.venv` in the folder, or `python3`.
-    fn installed(self) -> Result<PathBuf, TargetError> {
+    pub fn installed(self) -> Result<PathBuf, TargetError> {
         let in_venv = |venv: PathBuf| Some(venv.join("bin/python")).filter(|python| python.exists());
         let name = match self.python {
             Some(version) if is_version(version) => uv::find_python(&version.to_string_lossy())?,

@@ -1,7 +1,7 @@
 //! What is tested: a Python script, a command, or a list of shared libraries.
 
 mod executable;
-pub mod interpreter;
+mod interpreter;
 pub mod outline;
 pub mod uv;
 

@@ -11,7 +11,7 @@ use object::{LittleEndian as LE, Object};
 
 use super::binary::{Binary, Bytes};
 
-pub struct Library(Binary);
+pub struct Library(pub(super) Binary);
 
 /// A dynamic symbol that the file defines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

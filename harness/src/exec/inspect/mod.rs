@@ -6,6 +6,8 @@
 mod binary;
 mod files;
 mod frame;
+#[cfg(any(fuzzing, test))]
+mod fuzzing;
 mod library;
 mod memory;
 mod process;
@@ -17,6 +19,8 @@ mod unwind;
 use serde::{Deserialize, Serialize};
 
 pub use frame::Frame;
+#[cfg(any(fuzzing, test))]
+pub use fuzzing::fuzz;
 pub use library::{Definition, Library, Linkage, Storage};
 pub use process::Process;
 pub use python::{PythonFrame, PythonThread};

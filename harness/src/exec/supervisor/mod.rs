@@ -111,3 +111,14 @@ impl Supervisor {
         self.snapshots.values().map(|snapshot| snapshot.pid).collect()
     }
 }
+
+#[cfg(any(fuzzing, test))]
+pub fn fuzz_text(text: &str) {
+    sites::line_pauses(text).for_each(drop);
+    sites::imports(text).for_each(drop);
+    procfs::Status::parse(text);
+    guest::parse(text);
+    let process = super::inspect::Process::emulated(0, text);
+    process.libraries();
+    process.path_at(0x5555_5555_5000);
+}

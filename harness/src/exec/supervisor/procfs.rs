@@ -45,15 +45,21 @@ pub struct Status {
 
 impl Status {
     pub fn of(tid: i32) -> Option<Self> {
+        Self::parse(&read(tid, "status")?)
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
         let mut status = Self::default();
-        for (name, value) in read(tid, "status")?.lines().filter_map(|line| line.split_once(":\t")) {
+        for (name, value) in text.lines().filter_map(|line| line.split_once(":\t")) {
             match name {
                 "State" => status.state = *value.as_bytes().first()?,
                 "Tgid" => status.process = value.parse().ok()?,
                 "PPid" => status.parent = value.parse().ok()?,
                 "SigCgt" => status.caught = u64::from_str_radix(value, 16).ok()?,
                 "SigIgn" => status.ignored = u64::from_str_radix(value, 16).ok()?,
-                _ if name.ends_with("ctxt_switches") => status.switches += value.parse::<u64>().ok()?,
+                _ if name.ends_with("ctxt_switches") => {
+                    status.switches = status.switches.wrapping_add(value.parse().ok()?)
+                }
                 _ => {}
             }
         }

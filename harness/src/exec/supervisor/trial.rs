@@ -156,6 +156,10 @@ impl Supervisor {
 
         let log = &self.board.get().log;
         let counts_steps = agent || matches!(self.target.program, Program::Libraries(_));
+        let is_covered = request.probe == Probe::Coverage;
+        if is_covered {
+            self.sites = sites::SiteBook::default();
+        }
         let mut outcome = Outcome {
             end,
             elapsed: elapsed.saturating_sub(tracer.inspecting),
@@ -173,13 +177,13 @@ impl Supervisor {
             ..Outcome::default()
         };
         outcome.sites.extend(tracer.survey.into_iter().flat_map(super::survey::Survey::into_sites));
-        let notes = if agent && (failed || request.probe == Probe::Imports) {
+        let notes = if agent && (failed || is_covered || request.probe == Probe::Imports) {
             self.kit.notes()?
         } else {
             String::new()
         };
         outcome.imports = sites::imports(&notes).collect();
-        if failed {
+        if failed || is_covered {
             let mut fired = tracer.pauses.fired(&mut self.inspector);
             fired.extend(sites::fired(log, &mut self.inspector));
             fired.extend(sites::line_pauses(&notes).map(|delay| (delay, SeenSite::default())));

@@ -121,3 +121,11 @@ impl Links {
         seen.contains(&to)
     }
 }
+
+#[cfg(any(fuzzing, test))]
+pub fn fuzz_loader_log(text: &str) {
+    // The reader opens the files that the log names, so no name may lead out of a folder that is not there.
+    let text = text.replace('/', "_/");
+    let links = log::read(text.as_bytes(), Path::new("/absent"));
+    text.lines().filter_map(|line| links.destroyed_by(line)).for_each(drop);
+}

@@ -1,7 +1,7 @@
 //! Workflow commands, which GitHub Actions shows as annotations.
 
-use super::{details, is_wrong, plain};
-use crate::report::printable;
+use super::{details, is_wrong};
+use crate::report::{plain, printable};
 use crate::session::check::{Checked, Suite};
 use crate::store::case::Case;
 use std::path::{Path, PathBuf};

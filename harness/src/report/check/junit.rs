@@ -1,7 +1,7 @@
 //! A checked suite as JUnit XML.
 
-use super::{details, line, plain};
-use crate::report::printable;
+use super::{details, line};
+use crate::report::{plain, printable};
 use crate::session::check::{Checked, Status, Suite};
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 use std::time::Duration;

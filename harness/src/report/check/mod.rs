@@ -49,10 +49,6 @@ pub fn details(checked: &Checked) -> String {
     page.0
 }
 
-fn plain(styled: &str) -> String {
-    anstream::adapter::strip_str(styled).to_string()
-}
-
 fn is_wrong(checked: &Checked) -> bool {
     matches!(checked.status, Status::Failed | Status::Error)
 }

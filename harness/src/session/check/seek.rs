@@ -38,8 +38,7 @@ impl Examination<'_> {
         if let Some(plan) =
             finding.witnesses.first().map(|witness| &witness.plan).filter(|plan| *plan != self.plan())
         {
-            let phrases = plan.factors().into_iter().flat_map(|factor| factor.knob().describe(plan, space));
-            self.checked.conditions = phrases.collect();
+            self.checked.conditions = plan.conditions(space);
         }
         Ok(Some(if is_new { format!("{headline}, which differs from the saved failure") } else { headline }))
     }

@@ -65,8 +65,8 @@ impl Located {
         let home = original.parent().unwrap_or(&original);
         let home = home.canonicalize().unwrap_or(home.into());
         let original = home.join(original.file_name().unwrap_or_default());
-        let has_lost_way = original.exists()
-            && repro::with_home(&script, &relative(&original, &self.folder)).is_some_and(|new| new != script);
+        let has_lost_way =
+            original.exists() && repro::with_original(&script, &relative(&original, &self.folder)) != script;
         let differs = |name: &PathBuf| {
             let (ours, theirs) = (self.folder.join(name), home.join(name));
             theirs.exists()
@@ -78,7 +78,7 @@ impl Located {
             return Ok(None);
         }
         let stage = tempfile::Builder::new().prefix("stressrun-").tempdir()?;
-        fs::write(stage.path().join(SCRIPT), repro::with_home(&script, &original).unwrap_or(script))?;
+        fs::write(stage.path().join(SCRIPT), repro::with_original(&script, &original))?;
         // All of the original's folder, since a fix may bring new modules.
         let originals = fs::read_dir(&home).into_iter().flatten().flatten();
         // What a build lacks must not come from another build.

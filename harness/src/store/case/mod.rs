@@ -155,13 +155,14 @@ impl Case {
     }
 
     pub fn is_at(path: &Path) -> bool {
-        path.join(FILE).exists()
-            || path.is_file() && path.extension().is_some_and(|extension| extension == "toml")
+        let file = Self::file_at(path);
+        file.is_file() && file.extension().is_some_and(|extension| extension == "toml")
     }
 
-    /// The TOML file of the case at `path`, which is that file or its folder.
+    /// The TOML file of the case at `path`, which is that file, its folder, or a fuzzer's artifact.
     pub fn file_at(path: &Path) -> PathBuf {
-        if path.is_dir() { path.join(FILE) } else { path.into() }
+        let beside = Some(path.with_added_extension("case").join(FILE)).filter(|file| file.exists());
+        if path.is_dir() { path.join(FILE) } else { beside.unwrap_or_else(|| path.into()) }
     }
 
     /// `python` replaces the interpreter that it ran in.

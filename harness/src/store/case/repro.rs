@@ -19,14 +19,6 @@ if True:  # stressrun: keep
     __file__ = __import__(\"os\").path.normpath(__import__(\"os\").path.join(__file__, \"..\", ORIGINAL))
     __import__(\"sys\").path[0] = __import__(\"os\").path.dirname(__import__(\"os\").path.abspath(__file__))";
 
-/// A script that was saved for [`Home::Original`], with another path to that. Nothing for any other.
-pub fn with_home(script: &str, original: &Path) -> Option<String> {
-    let (before, after) = PRELUDE.split_once("ORIGINAL")?;
-    let (head, rest) = script.split_once(before)?;
-    let (_, tail) = rest.split_once(after)?;
-    Some(format!("{head}{before}{}{after}{tail}", serde_json::json!(original.to_string_lossy())))
-}
-
 pub struct Repro {
     /// Each line, with its number in the original script.
     lines: Vec<(u32, String)>,

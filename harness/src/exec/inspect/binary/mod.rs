@@ -4,7 +4,7 @@
 
 mod bytes;
 mod call_frames;
-mod demangle;
+pub mod demangle;
 mod elf;
 mod lines;
 mod symbols;

@@ -3,7 +3,7 @@
 
 mod frames;
 mod layout;
-mod line_table;
+pub mod line_table;
 #[cfg(test)]
 mod line_table_tests;
 mod objects;
