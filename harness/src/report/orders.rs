@@ -11,20 +11,22 @@ use crate::store::{RunFolder, StoreError};
 
 /// Pairs are counted among this many steps, imports first, and shown for the most telling few.
 const MAX_COUNTED: usize = 48;
-const MAX_SHOWN: usize = 10;
+const MAX_SHOWN: usize = 8;
 
 #[derive(Default)]
 pub struct Grid {
     /// In their written order. Empty where no order was varied.
     pub steps: Vec<usize>,
-    /// `cells[a][b]` is of the starts that ran `steps[a]` before `steps[b]`.
+    /// `cells[a][b]` is of the starts that ran `steps[a]` before `steps[b]`. It is empty where
+    /// they never ran the other way round.
     pub cells: Vec<Vec<Cell>>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Cell {
     pub tally: Tally,
-    /// Whether it fails more than the opposite order. Wrong with a chance of under 1% for a grid.
+    /// Whether it has the clearest lead over its opposite order. With no real lead, under 1% of grids
+    /// have such a cell. Lesser leads are not marked, since steps that move together share the blame.
     pub stands_out: bool,
 }
 
@@ -85,7 +87,11 @@ fn grid(counted: &[usize], starts: &[Vec<u64>], failures: &[Vec<u64>]) -> Grid {
     if failures.iter().flatten().all(|&count| count == 0) {
         return Grid::default();
     }
-    let cell = |a, b| Cell { tally: tally(a, b), stands_out: chance(a, b) < 0.01 / pairs.len() as f64 };
+    let clearest = pairs.first().map(|(chance, _)| *chance).filter(|&it| it < 0.01 / pairs.len() as f64);
+    let cell = |a: usize, b: usize| Cell {
+        tally: if starts[b][a] > 0 { tally(a, b) } else { Tally::default() },
+        stands_out: Some(chance(a, b)) == clearest,
+    };
     Grid {
         cells: shown.iter().map(|&a| shown.iter().map(|&b| cell(a, b)).collect()).collect(),
         steps: shown.iter().map(|&at| counted[at]).collect(),

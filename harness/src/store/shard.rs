@@ -27,13 +27,13 @@ pub struct Shard {
 impl Slot {
     pub const MOST: u32 = 100_000;
 
-    pub fn is_valid(self) -> bool {
+    fn is_valid(self) -> bool {
         (1..=self.count).contains(&self.index) && self.count <= Self::MOST
     }
 
     /// The shares of all slots add up to `iters`.
     pub fn share(self, iters: u64) -> u64 {
-        let (index, count) = (u64::from(self.index), u64::from(self.count));
+        let (index, count) = (u64::from(self.index), u64::from(self.count.max(1)));
         iters / count + u64::from(index <= iters % count)
     }
 

@@ -13,7 +13,7 @@ import threading
 import warnings
 from typing import Any
 
-from distributed import Client
+from distributed import Client, comm
 
 from stressrun._cluster import luggage
 from stressrun._cluster.driver import Driver, tell
@@ -38,6 +38,9 @@ def watch_input(interrupted: threading.Event) -> None:
 def connect(address: str) -> Any:
     place = {"scheduler_file" if os.path.isfile(address) else "address": address}
     try:
+        if "address" in place:
+            # A client takes half a minute to give up on an address that it cannot even read.
+            comm.get_address_host_port(address)
         return Client(**place, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, KeyError) as error:
         raise RuntimeError(f"cannot reach a Dask scheduler at {address}: {error}") from error

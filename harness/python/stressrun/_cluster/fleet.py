@@ -16,6 +16,8 @@ import time
 import uuid
 from typing import Any, Callable, Iterator
 
+from distributed import Variable
+
 from stressrun._cluster import worker
 
 RETRIES = 3
@@ -54,8 +56,6 @@ class Fleet:
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Opens a line on which tasks hear `stop` and `deadline`, and tell their `news`."""
-        from distributed import Variable
-
         self.line, self.stop, self.deadline, self.news = f"{self.name}-{name}", False, None, {}
         variable, is_over = Variable(self.line, client=self.client), threading.Event()
 

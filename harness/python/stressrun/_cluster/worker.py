@@ -23,6 +23,7 @@ import time
 from pathlib import Path
 from typing import Any, Dict, Iterator, Tuple
 
+import dask.config
 import distributed
 
 Files = Dict[str, Tuple[int, bytes]]
@@ -62,7 +63,8 @@ class Line:
 
 def run(packed_task: bytes, luggage: bytes) -> dict[str, Any]:
     task = pickle.loads(packed_task)
-    line, result = Line(task), {"host": socket.gethostname(), "files": {}, "error": None}
+    line = Line(task)
+    result: dict[str, Any] = {"host": socket.gethostname(), "files": {}, "error": None}
     with turn_on_host(line) as may_run, tempfile.TemporaryDirectory(dir=line.worker.local_directory) as name:
         if may_run:
             result.update(run_in(Path(name).resolve(), task, luggage, line))
@@ -163,8 +165,7 @@ def start(command: list[str], folder: Path, stderr: Any) -> subprocess.Popen[byt
 
 def plain_environment() -> dict[str, str]:
     """Without the settings that Dask gives its workers: a fixed hash seed and one thread hide bugs."""
-    import dask.config
-
+    # A nanny sets this seed where the user has set none.
     added = {"PYTHONHASHSEED": "6640"}
     for key in ("environ", "pre-spawn-environ"):
         added.update(dask.config.get(f"distributed.nanny.{key}", None) or {})

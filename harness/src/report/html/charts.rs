@@ -71,17 +71,16 @@ pub fn grid(grid: &Grid, steps: &[StepRuns]) -> Markup {
     html! {
         p.quiet {
             "Failures among the randomly varied fresh starts that ran the row before the column. "
-            "A framed cell fails more than the opposite order by more than chance, "
-            "though steps that move together can share the blame."
+            "A frame marks the clearest lead over the opposite order, if that is more than chance."
         }
         div.wide {
             table.grid {
                 thead { tr { td.quiet { "row before column" } @for at in 0..grid.steps.len() { th { (letter(at)) } } } }
                 @for (at, (&step, cells)) in grid.steps.iter().zip(&grid.cells).enumerate() {
                     tr {
-                        th scope="row" { (letter(at)) " " code { (label(&steps[step], 44)) } }
+                        th scope="row" { (letter(at)) " " code { (label(&steps[step], 36)) } }
                         @for Cell { tally, stands_out } in cells {
-                            @if tally.trials == 0 { td.quiet title="never run in this order" { "·" } }
+                            @if tally.trials == 0 { td.quiet title="never run both ways" { "·" } }
                             @else {
                                 td.guilty[*stands_out] style={ "--heat:" (share(0.55 * tally.rate(), highest)) } { (tally) }
                             }

@@ -78,7 +78,7 @@ fn as_written<'a>(parts: impl Iterator<Item = &'a Part>) -> Rate {
     let (mut tally, mut stopping) = (Tally::default(), Stopping::Fixed);
     for part in parts {
         tally += part.summary.as_written.tally();
-        if !part.had_fixed_length() {
+        if !part.has_fixed_length {
             stopping = Stopping::Adaptive;
         }
     }

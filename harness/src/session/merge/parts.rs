@@ -28,6 +28,8 @@ pub struct Part {
     pub folder: RunFolder,
     pub summary: Summary,
     pub saved: SavedRun,
+    /// Whether its number of trials was set beforehand, and with it that of its whole hunt.
+    pub has_fixed_length: bool,
     /// The fresh starts whose factors were drawn independently, each with the finding that it showed.
     pub varied: Vec<(Vec<Factor>, Option<String>)>,
 }
@@ -45,13 +47,9 @@ impl Parts {
     /// Each path is a run, or a folder that holds runs.
     pub fn read(paths: &[PathBuf]) -> Result<Self, MergeError> {
         let mut parts = Self::read_without_gaps(paths)?;
-        let slots: BTreeSet<_> = parts.counted.iter().filter_map(Part::slot).collect();
-        for count in slots.iter().map(|slot| slot.count).collect::<BTreeSet<_>>() {
-            let all = (1..=count).map(|index| Slot { index, count });
-            let missing: Vec<_> = all.filter(|slot| !slots.contains(slot)).collect();
-            parts.notes.splice(0..0, missing_note(&missing));
-            parts.missing.extend(missing);
-        }
+        parts.missing = parts.gaps();
+        let notes = parts.missing.chunk_by(|a, b| a.count == b.count).filter_map(missing_note);
+        parts.notes.splice(0..0, notes);
         let short = parts.counted.iter().filter(|part| part.summary.interrupted);
         parts.notes.extend(short.map(|part| format!("{} was interrupted", part.name())));
         Ok(parts)
@@ -77,7 +75,18 @@ impl Parts {
         for part in read {
             parts.add(part)?;
         }
+        // A shard may be missing because another failed, as in a matrix that fails fast.
+        if !parts.gaps().is_empty() {
+            parts.counted.iter_mut().for_each(|part| part.has_fixed_length = false);
+        }
         if parts.counted.is_empty() { Err(MergeError::NoneFinished) } else { Ok(parts) }
+    }
+
+    fn gaps(&self) -> Vec<Slot> {
+        let slots: BTreeSet<_> = self.counted.iter().filter_map(Part::slot).collect();
+        let counts: BTreeSet<_> = slots.iter().map(|slot| slot.count.min(Slot::MOST)).collect();
+        let all = counts.into_iter().flat_map(|count| (1..=count).map(move |index| Slot { index, count }));
+        all.filter(|slot| !slots.contains(slot)).collect()
     }
 
     pub fn seed(&self) -> u64 {
@@ -129,6 +138,13 @@ fn missing_note(missing: &[Slot]) -> Option<String> {
     (!missing.is_empty()).then(|| format!("missing {noun} {}", ranges.join(", ")))
 }
 
+/// As far as a summary shows it.
+fn has_fixed_length(Summary { shard, trials, as_written, .. }: &Summary) -> bool {
+    let fixed = Rate::new(as_written.tally(), Stopping::Fixed);
+    shard.as_ref().and_then(Shard::share) == Some(*trials)
+        || as_written.failures > 0 && as_written.method == fixed.method
+}
+
 impl Part {
     fn read(folder: RunFolder) -> Result<Self, MergeError> {
         let (summary, saved) = (folder.summary()?, folder.saved()?);
@@ -142,7 +158,7 @@ impl Part {
             }
             Ok(())
         })?;
-        Ok(Self { folder, summary, saved, varied })
+        Ok(Self { has_fixed_length: has_fixed_length(&summary), folder, summary, saved, varied })
     }
 
     pub fn slot(&self) -> Option<Slot> {
@@ -156,14 +172,6 @@ impl Part {
     /// Only shards record theirs, since the others' summaries may be meant for the public.
     pub fn host(&self) -> Option<&str> {
         self.summary.shard.as_ref().map(|shard| shard.host.as_str()).filter(|host| !host.is_empty())
-    }
-
-    /// Whether its number of trials was set beforehand, as far as its summary shows.
-    pub fn had_fixed_length(&self) -> bool {
-        let Summary { shard, trials, as_written, .. } = &self.summary;
-        let fixed = Rate::new(as_written.tally(), Stopping::Fixed);
-        shard.as_ref().and_then(Shard::share) == Some(*trials)
-            || as_written.failures > 0 && as_written.method == fixed.method
     }
 
     fn is_repeated_by(&self, other: &Self) -> bool {
