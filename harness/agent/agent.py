@@ -59,8 +59,12 @@ class Script:
         self.compiled: "Dict[int, CodeType]" = {}
         self.future = 0
         self.globals = sys.modules["__main__"].__dict__
-        self.globals["__file__"] = self.file
-        self.globals["__loader__"].path = self.file
+        if self.folder:
+            self.globals["__file__"] = self.file
+            self.globals["__loader__"].path = self.file
+        else:  # As under `python -c`.
+            del self.globals["__file__"], self.globals["__cached__"]
+            self.globals["__loader__"] = sys.__loader__  # type: ignore[attr-defined, unused-ignore]
         sys.argv[0] = setup["argv0"]
         if hasattr(sys, "orig_argv"):
             sys.orig_argv[1] = setup["argv0"]

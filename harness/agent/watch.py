@@ -45,7 +45,7 @@ class LinePauses:
         if file not in self.modules:
             own = any(
                 file.startswith(folder + "/") and "/lib/python" not in file[len(folder) :]
-                for folder in (self.script.folder, self.script.working)
+                for folder in (self.script.folder or self.script.working, self.script.working)
             )
             self.modules[file] = file.rpartition("/")[2] if own else None
         return None if self.modules[file] is None or self.budget <= 0 else self.on_line

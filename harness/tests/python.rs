@@ -157,3 +157,45 @@ fn an_optional_package_that_brings_the_crash_is_named() {
         "{summary:#}"
     );
 }
+
+#[test]
+fn code_modules_and_python_commands_run_as_python_would_run_them() {
+    let sandbox = order_bug();
+    let faithful = "import sys, early; assert sys.argv == ['-c', '-x'] and '__file__' not in globals()";
+    let summary = sandbox.hunt("--iters 12", &["-c", faithful, "-x"]).exits(0).json();
+    assert!(items(&summary["artefacts"]).is_empty(), "{summary:#}");
+    for target in [&["-c", "import early; import late"][..], &["--", "python3", "app.py"]] {
+        let summary = sandbox.hunt("--time 4m --max-failures 1 --vary order", target).exits(1).json();
+        assert_eq!(text(&summary["findings"][0]["minimal"]["repro"]), "import late\nimport early\n");
+        assert_eq!(
+            summary["findings"][0]["minimal"]["failures"],
+            summary["findings"][0]["minimal"]["trials"]
+        );
+    }
+    sandbox.hunt("--iters 4", &["-m", "app", "--flag"]).exits(0);
+    assert!(sandbox.hunt("--iters 4", &["-m", "absent"]).exits(2).stderr.contains("No module named absent"));
+}
+
+#[test]
+fn scripts_work_as_people_save_them() {
+    let saved: [(&str, &[u8]); 4] = [
+        (
+            "bom.py",
+            b"\xef\xbb\xbfimport os\r\nif True:\r\n\tx = '\xc3\xa9'\r\nassert len(x) == 1\r\nos.abort()",
+        ),
+        ("latin.py", b"# coding: latin-1\nimport os\nx = '\xe9'\nassert x == '\\u00e9'\nos.abort()\n"),
+        ("my caf\u{e9}/no suffix", b"#!/usr/bin/env python3\nimport os\nx = 1\nassert x\nos.abort()\n"),
+        ("link.py", b"import os\nx = 1\n\nassert x\nos.abort()\n"),
+    ];
+    for (name, bytes) in saved {
+        let sandbox = Sandbox::new().with(name, bytes);
+        if name == "link.py" {
+            sandbox.program("sh", &["-c", "mkdir real; mv link.py real; ln -s real/link.py ."]).exits(0);
+        }
+        let mut command = sandbox.command(support::BINARY, &["--json", "--iters", "6", name]);
+        let summary = support::Ran::from(command.env("LC_ALL", "C").output().unwrap()).exits(1).json();
+        let finding = &summary["findings"][0];
+        assert_eq!((number(&finding["count"]), number(&finding["line"])), (6, 5), "{name}: {summary:#}");
+        assert_eq!(text(&finding["minimal"]["repro"]), "import os\nos.abort()\n");
+    }
+}

@@ -6,8 +6,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 use std::process::Stdio;
-use std::time::Duration;
-use support::{BINARY, Ran, Sandbox, items, number, text};
+use support::{BINARY, Ran, Sandbox, is_alive, items, number, text, wait_until};
 
 fn shell(flags: &str, script: &str) -> Ran {
     Sandbox::new().hunt(flags, &["--", "sh", "-c", script])
@@ -17,20 +16,6 @@ fn only_finding(ran: Ran) -> Value {
     let summary = ran.exits(1).json();
     assert_eq!(items(&summary["findings"]).len(), 1, "{summary:#}");
     summary["findings"][0].clone()
-}
-
-fn wait_until(is_done: impl Fn() -> bool) {
-    let is_reached = (0..12_000).any(|_| {
-        is_done() || {
-            std::thread::sleep(Duration::from_millis(10));
-            false
-        }
-    });
-    assert!(is_reached, "nothing happened for two minutes");
-}
-
-fn is_alive(pid: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 #[test]

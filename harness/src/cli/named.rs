@@ -30,7 +30,7 @@ impl Named {
         let mut case = match self.words.split_first() {
             None if self.load.is_empty() => return Ok(None),
             None => unsaved(&TargetSpec { load: self.load.clone(), ..spec })?,
-            Some(_) if is_command => unsaved(&TargetSpec { command: self.words.clone(), ..spec })?,
+            Some(_) if is_command => unsaved(&spec.with_words(&self.words, true))?,
             Some((path, _)) if RunFolder::holds_run(path.as_ref()) => {
                 return Err(format!("{path} is a run; name one of the folders in its cases/").into());
             }
@@ -40,9 +40,7 @@ impl Named {
                     return Err(format!("a case takes no arguments, but `{extra}` follows it").into());
                 }
             },
-            Some((script, args)) => {
-                unsaved(&TargetSpec { script: Some(script.clone()), args: args.into(), ..spec })?
-            }
+            Some(_) => unsaved(&spec.with_words(&self.words, false))?,
         };
         case.target.rules.no_network |= self.no_network;
         Ok(Some(case))

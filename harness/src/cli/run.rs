@@ -8,14 +8,15 @@ use crate::plan::Factor;
 use crate::search::hunt::Limits;
 use crate::session::{self, Options};
 use crate::store::shard::{Shard, Slot};
-use crate::store::{RunFolder, TargetSpec};
-use crate::target::Rules;
+use crate::store::{RunFolder, TargetSpec, Terms};
+use crate::target::{Rules, Target};
 use clap::Args;
 use std::path::PathBuf;
 use std::time::Duration;
 
 const DEFAULT_ITERS: u64 = 1000;
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
+const DEFAULT_SHRINK_TIME: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 pub struct Run {
@@ -23,10 +24,16 @@ pub struct Run {
     #[arg(
         value_name = "SCRIPT.py | -- COMMAND",
         trailing_var_arg = true,
-        required_unless_present = "load",
-        conflicts_with = "load"
+        required_unless_present_any = ["load", "code", "module", "resume"],
+        conflicts_with_all = ["load", "code", "module"]
     )]
     words: Vec<String>,
+    /// Python code and its arguments, as for `python -c`; it ends the options
+    #[arg(short = 'c', value_name = "CODE", num_args = 1.., allow_hyphen_values = true, conflicts_with = "load")]
+    code: Vec<String>,
+    /// A Python module and its arguments, as for `python -m`; it ends the options
+    #[arg(short = 'm', value_name = "MODULE", num_args = 1.., allow_hyphen_values = true, conflicts_with = "load")]
+    module: Vec<String>,
     /// Open and close these shared libraries, in varied order and with varied flags
     #[arg(long, value_name = "LIB.so", num_args = 1..)]
     load: Vec<String>,
@@ -69,12 +76,15 @@ pub struct Run {
     /// Report findings as they were found
     #[arg(long)]
     no_shrink: bool,
-    /// The time for shrinking all findings, and again for explaining them
-    #[arg(long, value_name = "TIME", value_parser = values::time, default_value = "2m")]
-    shrink_time: Duration,
+    /// The time for shrinking all findings, and again for explaining them [default: 2m]
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    shrink_time: Option<Duration>,
     /// The run's folder [default: a new one under stressrun-out/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Go on with the run in --out, or else with the latest of this target
+    #[arg(long)]
+    resume: bool,
     /// Run the Ith of N shares of --iters, counting from 1; `merge` joins the runs
     #[arg(long, value_name = "I/N")]
     shard: Option<Slot>,
@@ -91,11 +101,17 @@ impl Run {
             (self.shard, self.common.seed) = (Some(orders.slot), Some(orders.seed));
             (self.out, self.no_shrink) = (Some(orders.out.clone()), true);
         }
+        let (mut target, mut before) = (None, None);
+        if self.resume {
+            target = self.names_target().then(|| self.spec().open()).transpose()?;
+            before = self.run_to_resume(target.as_ref())?;
+            before.iter().for_each(|(_, terms)| self.take_unsaid_from(terms));
+        }
         let mut options = Options {
             vary: self.vary.clone().map_or(Factor::ALL.into(), |factors| factors.0),
             env: self.env.clone(),
             cpus: self.cpu.clone(),
-            shrink_time: (!self.no_shrink).then_some(self.shrink_time),
+            shrink_time: (!self.no_shrink).then_some(self.shrink_time.unwrap_or(DEFAULT_SHRINK_TIME)),
             ..self.common.options()
         };
         if !options.env.is_empty() && !options.vary.contains(&Factor::Env) {
@@ -122,20 +138,67 @@ impl Run {
                 out,
             )?);
         }
-        options.shard = self.shard.map(|slot| Shard::here(slot, limits.iters, self.common.seed.is_some()));
+        let earlier = before.as_ref().and_then(|(_, terms)| terms.shard.as_ref());
+        let seeded = earlier.map_or(self.common.seed.is_some(), |shard| shard.seeded);
+        options.shard = self.shard.map(|slot| Shard::here(slot, limits.iters, seeded));
         limits.iters = options.shard.as_ref().map_or(limits.iters, Shard::share);
         if limits.iters == Some(0) {
             return Err("--iters leaves this shard no trial; ask for at least one for each shard".into());
         }
-        let target = self.spec().open()?;
+        let spec = before.as_ref().map_or_else(|| self.spec(), |(_, terms)| terms.target.clone());
+        let target = target.map_or_else(|| spec.open(), Ok)?;
         let suffix = self.shard.map(|Slot { index, count }| format!("-{index}of{count}"));
         let name = target.name() + &suffix.unwrap_or_default();
         options.cpus = emulator::models(&target, &options.cpus)?;
         let progress = Progress::start(limits.iters, limits.time)?;
-        let folder = RunFolder::create(self.out.as_deref(), &name, options.seed)?;
-        let summary = session::run(&target, limits, &options, folder, &self.cluster.observer(&progress));
+        let summary = match before {
+            Some(before) => session::resume(&target, limits, &options, before, &progress),
+            None => {
+                let folder = RunFolder::create(self.out.as_deref(), &name, options.seed)?;
+                session::run(&target, limits, &options, folder, &self.cluster.observer(&progress))
+            }
+        };
         drop(progress);
         self.common.conclude(&summary?)
+    }
+
+    fn names_target(&self) -> bool {
+        [&self.words, &self.code, &self.module, &self.load].iter().any(|words| !words.is_empty())
+    }
+
+    /// Nothing where the target has no run yet, so that one command line both starts and resumes.
+    fn run_to_resume(&self, target: Option<&Target>) -> Result<Option<(RunFolder, Terms)>, Error> {
+        if self.cluster.address().is_some() {
+            return Err("--resume is for a run on one machine, and cannot go with --cluster".into());
+        }
+        let spec = target.map(TargetSpec::of);
+        let fits = |terms: &Terms| {
+            spec.as_ref().is_none_or(|spec| *spec == terms.target)
+                && self.common.seed.is_none_or(|seed| seed == terms.seed)
+                && self.shard.is_none_or(|slot| terms.shard.as_ref().is_some_and(|shard| shard.slot == slot))
+        };
+        match RunFolder::to_resume(self.out.as_deref(), fits)? {
+            None if target.is_none() => Err("found no run to resume; name its folder with --out".into()),
+            found => Ok(found),
+        }
+    }
+
+    fn take_unsaid_from(&mut self, terms: &Terms) {
+        let Terms { limits, shard, .. } = terms;
+        if self.iters.is_none() && self.time.is_none() {
+            (self.iters, self.time) = (shard.as_ref().map_or(limits.iters, |shard| shard.iters), limits.time);
+            self.max_failures = self.max_failures.or(limits.max_failures);
+        }
+        if !self.names_target() {
+            (self.env, self.cpu) = (terms.env.clone(), terms.cpus.clone());
+            self.no_shrink |= terms.shrink_time.is_none() && self.shrink_time.is_none();
+        }
+        self.cold |= limits.cold;
+        self.shrink_time = self.shrink_time.or(terms.shrink_time);
+        self.shard = self.shard.or(shard.as_ref().map(|shard| shard.slot));
+        self.vary.get_or_insert_with(|| values::Factors(terms.vary.clone()));
+        self.common.seed.get_or_insert(terms.seed);
+        self.common.timeout = self.common.timeout.or(terms.timeout);
     }
 
     fn spec(&self) -> TargetSpec {
@@ -150,12 +213,11 @@ impl Run {
             },
             ..TargetSpec::default()
         };
-        let is_command = values::follow_dashes(&self.words);
-        match self.words.split_first() {
-            Some((script, args)) if !is_command => {
-                TargetSpec { script: Some(script.clone()), args: args.into(), ..spec }
-            }
-            _ => TargetSpec { command: self.words.clone(), ..spec },
+        let with_flag = |flag: &str, words: &[String]| [&[flag.into()], words].concat();
+        match (&self.code[..], &self.module[..]) {
+            ([], []) => spec.with_words(&self.words, values::follow_dashes(&self.words)),
+            ([], words) => spec.with_words(&with_flag("-m", words), false),
+            (words, _) => spec.with_words(&with_flag("-c", words), false),
         }
     }
 }

@@ -48,10 +48,13 @@ impl Recipe {
         let mut recipe = Self { program: OsString::new(), words: Vec::new(), environment: inherited.clone() };
         match &target.program {
             Program::Script(script) => {
-                let file = if request.uses_agent(target) { paths.boot } else { &script.path };
+                let (file, args) = match request.uses_agent(target) {
+                    true => (paths.boot, script.own_args()),
+                    false => (&*script.path, &*script.args),
+                };
                 recipe.program = script.python.clone().into();
                 recipe.words = vec![recipe.program.clone(), file.into()];
-                recipe.words.extend(script.args.iter().map(OsString::from));
+                recipe.words.extend(args.iter().map(OsString::from));
             }
             Program::Command { executable, words } => {
                 recipe.program = executable.into();

@@ -27,7 +27,7 @@ pub enum Mode {
     /// Starts the target and pauses it after `depth` steps, in place of what the slot held.
     Snapshot { slot: usize, depth: usize },
     /// The plan must agree with the snapshot's on all that has already happened.
-    Fork { slot: usize, shutdown: bool },
+    Fork { slot: usize, depth: usize, shutdown: bool },
     /// Ends the job's snapshots.
     Retire,
     /// Keeps a CPU busy until it is stopped: company that shares nothing with the target.
@@ -79,6 +79,13 @@ pub(super) enum Tracing {
     Lazy,
     /// Each thread and child stops for a moment as it is created.
     Eager,
+}
+
+impl Mode {
+    /// For a fork, the steps that its parent had run.
+    pub fn inherited(self) -> Option<usize> {
+        if let Self::Fork { depth, .. } = self { Some(depth) } else { None }
+    }
 }
 
 impl Use {

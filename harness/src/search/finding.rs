@@ -1,7 +1,6 @@
 //! The failures that share a signature.
 
 use super::{Purpose, Trial};
-use crate::exec::Mode;
 use crate::plan::timing::Delay;
 use crate::plan::{Factor, Plan};
 use crate::triage::{Failure, Kind, Signature, telling_frames};
@@ -149,7 +148,7 @@ impl Finding {
         }
     }
 
-    pub fn record(&mut self, trial: &Trial, failure: &Failure, depth: Option<usize>) {
+    pub fn record(&mut self, trial: &Trial, failure: &Failure) {
         let plan = &trial.request.plan;
         self.improve(failure);
         self.count += 1;
@@ -159,7 +158,7 @@ impl Finding {
             self.random += 1;
             plan.factors().into_iter().for_each(|factor| *self.random_with.entry(factor).or_default() += 1);
         }
-        let depth = depth.filter(|_| matches!(trial.request.mode, Mode::Fork { .. }));
+        let depth = trial.request.mode.inherited();
         self.add_witness(Witness { plan: plan.clone(), fired: failure.fired.clone(), depth });
     }
 

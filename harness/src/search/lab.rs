@@ -2,15 +2,14 @@
 //! judged, and learns about the target from each.
 
 use super::timeouts::Timeouts;
-use super::{Halt, Observer, Purpose};
+use super::{Halt, Observer, Purpose, Trial};
 use crate::exec::{End, Executor, Mode, Outcome, Request, Stop, Use, Void};
 use crate::plan::{Factor, Plan, Rng, Space};
-use crate::stats::Tally;
+use crate::stats::Turn;
 use crate::target::Target;
-use crate::triage::{Failure, Signature, Triage, Verdict};
+use crate::triage::{Triage, Verdict};
 use rand::SeedableRng;
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -19,73 +18,12 @@ const SLICE: Duration = Duration::from_millis(100);
 /// An emulated CPU is up to this many times slower.
 const EMULATION_COST: u32 = 20;
 
-pub struct Trial {
-    pub job: usize,
-    pub purpose: Purpose,
-    pub request: Request,
-    pub verdict: Verdict,
-    /// What triage did not move into the verdict.
-    pub outcome: Outcome,
-}
-
-impl Trial {
-    pub fn failure(&self) -> Option<&Failure> {
-        if let Verdict::Fail(failure) = &self.verdict { Some(failure) } else { None }
-    }
-
-    /// Nothing unless it passed or failed.
-    pub fn failed(&self) -> Option<bool> {
-        matches!(self.verdict, Verdict::Pass | Verdict::Fail(_)).then(|| self.failure().is_some())
-    }
-
-    pub fn shows(&self, signature: &Signature) -> bool {
-        self.failure().is_some_and(|failure| failure.signature.matches(signature))
-    }
-}
-
 struct Running {
+    number: u64,
     purpose: Purpose,
     request: Request,
     since: Duration,
     stopped: bool,
-}
-
-/// The bounds on a series of trials.
-#[derive(Clone, Copy)]
-pub struct Batch {
-    pub purpose: Purpose,
-    pub jobs: usize,
-    /// This many run even after the deadline.
-    pub least: u64,
-    pub most: u64,
-    pub deadline: Duration,
-}
-
-/// What a series of trials showed of one signature.
-#[derive(Default)]
-pub struct Sample {
-    pub tally: Tally,
-    /// The most telling of the failures that were counted.
-    pub example: Option<Failure>,
-    /// One of each other kind of failure.
-    pub others: Vec<Failure>,
-    pub other_failures: u64,
-}
-
-impl Sample {
-    pub fn add(&mut self, trial: Trial, signature: &Signature) {
-        self.tally.add(trial.shows(signature));
-        let Verdict::Fail(failure) = trial.verdict else { return };
-        if !failure.signature.matches(signature) {
-            self.other_failures += 1;
-            if self.others.len() < 16 && self.others.iter().all(|other| other.signature != failure.signature)
-            {
-                self.others.push(*failure);
-            }
-        } else if self.example.is_none() || !failure.signature.is_blind() {
-            self.example = Some(*failure);
-        }
-    }
 }
 
 pub struct Lab<'a> {
@@ -105,6 +43,7 @@ pub struct Lab<'a> {
     executor: Box<dyn Executor + 'a>,
     triage: Triage,
     running: Vec<Option<Running>>,
+    launches: u64,
     voids_in_a_row: u32,
 }
 
@@ -127,6 +66,7 @@ impl<'a> Lab<'a> {
             libraries: BTreeSet::new(),
             triage: Triage::new(&target),
             running: (0..executor.jobs()).map(|_| None).collect(),
+            launches: 0,
             voids_in_a_row: 0,
             target,
             space,
@@ -208,7 +148,9 @@ impl<'a> Lab<'a> {
         allow(&mut request.instruments.tracer, self.space.can_trace);
         allow(&mut request.instruments.agent, self.space.can_step);
         self.executor.submit(job, &request)?;
-        self.running[job] = Some(Running { purpose, request, since: self.now(), stopped: false });
+        self.launches += 1;
+        self.running[job] =
+            Some(Running { number: self.launches, purpose, request, since: self.now(), stopped: false });
         Ok(())
     }
 
@@ -253,7 +195,10 @@ impl<'a> Lab<'a> {
 
     fn conclude(&mut self, job: usize, running: Running, mut outcome: Outcome) -> Result<Trial, Halt> {
         const MAX_VOIDS: u32 = 50;
-        let Running { purpose, request, .. } = running;
+        let Running { number, purpose, request, .. } = running;
+        let alike = self.running.iter().flatten().filter(|other| other.purpose == purpose);
+        let turn =
+            Turn { number, ended_below: alike.map(|other| other.number).min().unwrap_or(self.launches + 1) };
         let verdict = self.triage.judge(&request.plan, &mut outcome);
         self.space.learn_sites(&outcome.sites);
         self.space.concurrent |= outcome.concurrent;
@@ -266,9 +211,6 @@ impl<'a> Lab<'a> {
                 "the target has its own allocator or an RTLD_DEEPBIND library: the heap is not watched"
                     .into(),
             );
-        }
-        if request.mode == Mode::Start && purpose != Purpose::Errand && !matches!(outcome.end, End::Void(_)) {
-            self.learn_pace(purpose, &request.plan, &outcome);
         }
         match verdict {
             Verdict::Void(Void::Disturbed | Void::SupervisorLost) => self.voids_in_a_row += 1,
@@ -286,14 +228,19 @@ impl<'a> Lab<'a> {
                 "tracing keeps cutting the target's writes short: going on without native stacks".into(),
             );
         }
-        let trial = Trial { job, purpose, request, verdict, outcome };
+        let trial = Trial { job, purpose, turn, request, verdict, outcome };
+        self.learn_pace(&trial);
         if trial.failed().is_some() && purpose != Purpose::Errand {
             self.observer.trial(&trial)?;
         }
         Ok(trial)
     }
 
-    fn learn_pace(&mut self, purpose: Purpose, plan: &Plan, outcome: &Outcome) {
+    pub(super) fn learn_pace(&mut self, trial: &Trial) {
+        let Trial { purpose, request: Request { plan, mode, .. }, outcome, .. } = trial;
+        if *mode != Mode::Start || *purpose == Purpose::Errand || matches!(outcome.end, End::Void(_)) {
+            return;
+        }
         let is_first = self.timeouts.slowest.is_none();
         let blend =
             |mean: Duration| if is_first { outcome.elapsed } else { (mean * 7 + outcome.elapsed) / 8 };
@@ -302,7 +249,7 @@ impl<'a> Lab<'a> {
             let native = outcome.elapsed / if plan.cpu.is_some() { EMULATION_COST } else { 1 };
             self.timeouts.slowest = self.timeouts.slowest.max(Some(native));
         }
-        if (purpose == Purpose::AsWritten || is_first) && outcome.end != End::Timeout {
+        if (*purpose == Purpose::AsWritten || is_first) && outcome.end != End::Timeout {
             self.space.typical = blend(self.space.typical);
         }
     }
@@ -337,85 +284,5 @@ impl<'a> Lab<'a> {
         let request = Request { mode: Mode::Retire, ..Request::default() };
         (0..self.running.len())
             .try_for_each(|job| self.run_on(job, Purpose::Errand, request.clone()).map(drop))
-    }
-
-    /// Runs the requests that `make` gives, and hands `take` those that pass or fail, in launch order.
-    pub fn series(
-        &mut self,
-        batch: Batch,
-        mut make: impl FnMut(u64, &Space, &mut Rng) -> Request,
-        mut take: impl FnMut(u64, Trial) -> ControlFlow<()>,
-    ) -> Result<(), Halt> {
-        let mut numbers = vec![0; self.running.len()];
-        let mut ended = BTreeMap::new();
-        let (mut launched, mut taken, mut voids) = (0, 0, 0);
-        loop {
-            while let Some(job) = self.idle_job().filter(|&job| job < batch.jobs) {
-                let counted = launched - voids.min(batch.most);
-                if counted >= batch.most || counted >= batch.least && self.now() >= batch.deadline {
-                    break;
-                }
-                let request = make(launched, &self.space, &mut self.rng);
-                self.launch(job, batch.purpose, request)?;
-                numbers[job] = launched;
-                launched += 1;
-            }
-            let Some(trial) = (taken < launched).then(|| self.next(Duration::MAX)).transpose()?.flatten()
-            else {
-                break;
-            };
-            voids += u64::from(trial.failed().is_none());
-            ended.insert(numbers[trial.job], trial);
-            while let Some(trial) = ended.remove(&taken) {
-                taken += 1;
-                if trial.failed().is_some() && take(taken - 1, trial).is_break() {
-                    return self.abandon();
-                }
-            }
-        }
-        self.abandon()
-    }
-
-    /// Repeats one request until `is_enough`.
-    pub fn sample(
-        &mut self,
-        batch: Batch,
-        request: &Request,
-        signature: &Signature,
-        mut is_enough: impl FnMut(Tally) -> bool,
-    ) -> Result<Sample, Halt> {
-        let mut sample = Sample::default();
-        self.series(
-            batch,
-            |_, _, _| request.clone(),
-            |_, trial| {
-                sample.add(trial, signature);
-                if is_enough(sample.tally) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            },
-        )?;
-        Ok(sample)
-    }
-
-    /// Runs two requests in pairs, each pair in a random order, until `is_enough`.
-    pub fn contrast(
-        &mut self,
-        batch: Batch,
-        requests: [&Request; 2],
-        signature: &Signature,
-        mut is_enough: impl FnMut([Tally; 2]) -> bool,
-    ) -> Result<[Sample; 2], Halt> {
-        let seed: u64 = rand::RngExt::random(&mut self.rng);
-        let side = |number: u64| ((crate::board::mix(seed ^ (number / 2)) ^ number) & 1) as usize;
-        let mut samples = [Sample::default(), Sample::default()];
-        self.series(
-            batch,
-            |number, _, _| requests[side(number)].clone(),
-            |number, trial| {
-                samples[side(number)].add(trial, signature);
-                let is_over = number % 2 == 1 && is_enough([samples[0].tally, samples[1].tally]);
-                if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            },
-        )?;
-        Ok(samples)
     }
 }

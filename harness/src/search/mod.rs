@@ -7,14 +7,18 @@ pub mod faces;
 mod finding;
 pub mod hunt;
 mod lab;
+mod series;
 pub mod settle;
 pub mod shrink;
 #[cfg(test)]
 mod tests;
 mod timeouts;
+mod trial;
 
 pub use finding::{Artefact, Finding, Status, Witness};
-pub use lab::{Batch, Lab, Sample, Trial};
+pub use lab::Lab;
+pub use series::{Batch, Sample};
+pub use trial::Trial;
 
 use crate::exec::ExecError;
 use serde::{Deserialize, Serialize};

@@ -141,7 +141,7 @@ fn investigate(
     lab.observer.phase("explaining");
     lab.timeouts.hang_is_known |= failure.is_timeout();
     if plan.has(Factor::Timing) {
-        super::scout(lab)?;
+        super::run::scout(lab)?;
     }
     let until = lab.now() + (time / 4).min(HEAP_SEARCH);
     let mut shrinker = Shrinker::new(lab, &failure, plan.clone(), until);

@@ -143,7 +143,7 @@ impl<'a> Gauge<'a> {
     fn settle(&mut self, trial: &Trial) -> Result<bool, Halt> {
         let Some(failure) = trial.failure() else { return Ok(true) };
         let mut finding = Finding::new(failure.clone());
-        finding.record(trial, failure, None);
+        finding.record(trial, failure);
         for time in [settle::FIRST_LOOK, settle::LAST_LOOK] {
             if finding.status == Status::Unconfirmed {
                 let context = settle::Context { company: &[], has_passed: self.has_passed, time };
@@ -170,5 +170,5 @@ fn record_known(findings: &mut Vec<Finding>, trusted: &[Signature], trial: &Tria
         at = Some(findings.len());
         findings.push(Finding { status: Status::Confirmed, ..Finding::new(failure.clone()) });
     }
-    at.map(|at| findings[at].record(trial, failure, None)).is_some()
+    at.map(|at| findings[at].record(trial, failure)).is_some()
 }

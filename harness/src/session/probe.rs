@@ -52,7 +52,7 @@ impl Prober {
             let known = self.gauge.findings.iter().find(|known| trial.shows(known.signature()));
             let status = known.map_or(Status::Unconfirmed, |known| known.status);
             let mut finding = Finding { status, ..Finding::new(failure.clone()) };
-            finding.record(&trial, failure, None);
+            finding.record(&trial, failure);
             let summary = describe::finding(&finding, &self.gauge.lab.target);
             (finding, summary)
         });

@@ -72,7 +72,7 @@ pub fn replay(
                         findings.len() - 1
                     },
                 );
-                findings[at].record(&trial, failure, None);
+                findings[at].record(&trial, failure);
             }
             ControlFlow::Continue(())
         },

@@ -3,42 +3,37 @@
 //! Crashes end early and hangs end late, so the trials that have finished are a biased sample.
 
 use super::Tally;
-use std::collections::VecDeque;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-#[derive(Clone, Copy)]
-enum Entry {
-    Running,
-    Ended { failed: bool },
-    Void,
+/// Where a trial stood among its kind when it ended.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Turn {
+    /// Grows with each launch.
+    pub number: u64,
+    /// All below this number have ended.
+    pub ended_below: u64,
 }
 
 #[derive(Default)]
 pub struct Ledger {
     tally: Tally,
-    /// The number of the first entry.
-    first: u64,
-    waiting: VecDeque<Entry>,
+    /// Whether each trial failed, of those that ended ahead of their turn.
+    early: BTreeMap<u64, bool>,
 }
 
 impl Ledger {
-    /// Returns the trial's number.
-    pub fn launch(&mut self) -> u64 {
-        self.waiting.push_back(Entry::Running);
-        self.first + self.waiting.len() as u64 - 1
+    /// `failed` is nothing for a void trial.
+    pub fn end(&mut self, turn: Turn, failed: Option<bool>) {
+        self.early.extend(failed.map(|failed| (turn.number, failed)));
+        while let Some(first) = self.early.first_entry().filter(|first| *first.key() < turn.ended_below) {
+            self.tally.add(first.remove());
+        }
     }
 
-    /// `failed` is nothing for a void trial.
-    pub fn end(&mut self, number: u64, failed: Option<bool>) {
-        if let Some(entry) = number.checked_sub(self.first).and_then(|at| self.waiting.get_mut(at as usize)) {
-            *entry = failed.map_or(Entry::Void, |failed| Entry::Ended { failed });
-        }
-        while let Some(&entry @ (Entry::Ended { .. } | Entry::Void)) = self.waiting.front() {
-            self.waiting.pop_front();
-            self.first += 1;
-            if let Entry::Ended { failed } = entry {
-                self.tally.add(failed);
-            }
-        }
+    /// The unfinished trials will never end, so those behind them never count.
+    pub fn cut_off(&mut self) {
+        self.early.clear();
     }
 
     pub fn tally(&self) -> Tally {

@@ -12,7 +12,7 @@ mod tests;
 pub use change::first_bad;
 pub use guard::{Tolerance, chance_to_miss, trials_to_see};
 pub use interval::{Interval, Stopping};
-pub use ledger::Ledger;
+pub use ledger::{Ledger, Turn};
 pub use pairs::{Comparison, Pairs};
 pub use sequential::{Decision, SequentialTest};
 

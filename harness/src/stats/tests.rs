@@ -79,10 +79,9 @@ proptest! {
         order in Just((0..20).collect::<Vec<usize>>()).prop_shuffle(),
     ) {
         let mut ledger = Ledger::default();
-        let numbers = results.map(|_| ledger.launch());
         for (done, &at) in order.iter().enumerate() {
-            ledger.end(numbers[at], results[at]);
             let first_unfinished = order[done + 1..].iter().copied().min().unwrap_or(results.len());
+            ledger.end(Turn { number: at as u64, ended_below: first_unfinished as u64 }, results[at]);
             let mut expected = Tally::default();
             results[..first_unfinished].iter().flatten().for_each(|&failed| expected.add(failed));
             prop_assert_eq!(ledger.tally(), expected);

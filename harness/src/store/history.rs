@@ -1,25 +1,13 @@
 //! Reads a run's log back, and says which finding each failure in it belongs to.
 
 use super::{FORMAT, RunFolder, StoreError, failed_to, invalid};
-use crate::plan::Plan;
-use crate::search::{Finding, Purpose};
+use crate::search::Finding;
 use crate::triage::Signature;
-use serde::Deserialize;
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
-/// A line of the log. Fields that are not needed here are skipped.
-#[derive(Deserialize)]
-pub struct PastTrial {
-    format: u32,
-    /// In a merged run, the number of the run that it came from, counted from 1.
-    pub run: Option<usize>,
-    pub purpose: Purpose,
-    pub micros: u64,
-    pub plan: Plan,
-    pub failure: Option<Signature>,
-}
+pub type PastTrial = super::log::Line<'static>;
 
 /// The lines of a log, without a last one that a killed run left unfinished.
 fn lines(path: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>, StoreError>>, StoreError> {

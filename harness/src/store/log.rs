@@ -1,61 +1,167 @@
 //! The log of trials: one line of JSON for each, appended as it ends.
+//!
+//! It holds all that `--resume` needs. Its writer holds a lock on it, which keeps a second run out
+//! of the folder.
 
 use super::{FORMAT, StoreError, failed_to};
-use crate::exec::Mode;
+use crate::exec::{End, Mode, Outcome, Request};
 use crate::plan::Plan;
 use crate::search::{Purpose, Trial};
-use crate::triage::Signature;
-use serde::Serialize;
-use std::fs::{File, OpenOptions};
+use crate::stats::Turn;
+use crate::triage::{Failure, Signature, Verdict};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Duration;
 
-#[derive(Serialize)]
-struct Line<'a> {
-    format: u32,
-    purpose: Purpose,
-    micros: u64,
-    plan: &'a Plan,
-    /// Only a fork can skip it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    skipped_shutdown: bool,
+/// So many kinds of failure are logged in full.
+const MAX_EXAMPLES: usize = 500;
+
+#[derive(Serialize, Deserialize)]
+pub struct Line<'a> {
+    pub format: u32,
+    /// In a merged run, the number of the run that it came from, counted from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
-    failure: Option<&'a Signature>,
+    pub run: Option<usize>,
+    /// How often the run had been resumed.
+    #[serde(default, skip_serializing_if = "crate::plan::is_default")]
+    pub sitting: u32,
+    /// When it ended, from the start of its sitting.
+    #[serde(default)]
+    pub at_millis: u64,
+    pub purpose: Purpose,
+    pub micros: u64,
+    /// Of a trial as written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    turn: Option<Turn>,
+    /// Of a fork: the steps that its parent had run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    depth: Option<usize>,
+    /// Only a fork can skip it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    skipped_shutdown: bool,
+    /// How many steps began, where that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    begun: Option<usize>,
+    pub plan: Cow<'a, Plan>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Signature>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failed_step: Option<usize>,
+    /// The whole failure, the first time that the hunt meets its signature.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub example: Option<Box<Failure>>,
+}
+
+impl Line<'_> {
+    /// The trial as far as it was logged. `like` is an earlier failure with its signature.
+    pub fn into_trial(self, like: Option<&Failure>) -> Trial {
+        let alike = |signature| {
+            let known = like.cloned().unwrap_or_default();
+            Box::new(Failure { signature, step: self.failed_step, fired: Vec::new(), ..known })
+        };
+        let failure = self.example.or_else(|| self.failure.map(alike));
+        let hung = failure.as_ref().is_some_and(|failure| failure.is_timeout());
+        let fork = |depth| Mode::Fork { slot: 0, depth, shutdown: !self.skipped_shutdown };
+        Trial {
+            job: 0,
+            purpose: self.purpose,
+            turn: self.turn.unwrap_or_default(),
+            request: Request {
+                mode: self.depth.map_or(Mode::Start, fork),
+                ..Request::start(self.plan.into_owned())
+            },
+            verdict: failure.map_or(Verdict::Pass, Verdict::Fail),
+            outcome: Outcome {
+                end: if hung { End::Timeout } else { End::default() },
+                elapsed: Duration::from_micros(self.micros),
+                begun: self.begun,
+                ..Outcome::default()
+            },
+        }
+    }
 }
 
 pub struct TrialLog {
     file: File,
+    /// Of its whole lines.
+    len: u64,
+    pub sitting: u32,
+    examples: HashSet<Signature>,
+    line: Vec<u8>,
 }
 
 impl TrialLog {
-    /// Fails if the file exists, which keeps two runs out of one folder.
     pub fn create(path: &Path) -> Result<Self, StoreError> {
-        Ok(Self {
-            file: OpenOptions::new()
-                .append(true)
-                .create_new(true)
-                .open(path)
-                .map_err(failed_to("create", path))?,
-        })
+        Self::open(path, OpenOptions::new().create_new(true))
     }
 
+    /// Drops a last line that a killed run left unfinished.
     pub fn reopen(path: &Path) -> Result<Self, StoreError> {
-        Ok(Self {
-            file: OpenOptions::new().append(true).create(true).open(path).map_err(failed_to("open", path))?,
-        })
+        Self::open(path, OpenOptions::new().create(true))
+    }
+
+    fn open(path: &Path, options: &mut OpenOptions) -> Result<Self, StoreError> {
+        let file = options.read(true).append(true).open(path).map_err(failed_to("open", path))?;
+        // Some network file systems have no locks.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return Err(StoreError::InUse(path.parent().unwrap_or(path).into()));
+        }
+        let len = whole_lines(&file)
+            .and_then(|len| file.set_len(len).map(|()| len))
+            .map_err(failed_to("repair", path))?;
+        Ok(Self { file, len, sitting: 0, examples: HashSet::new(), line: Vec::new() })
     }
 
     /// One write for each line, so that a killed run leaves whole lines.
-    pub fn append(&self, trial: &Trial) -> io::Result<()> {
-        let mut line = serde_json::to_vec(&Line {
+    pub fn append(&mut self, trial: &Trial, at: Duration) -> io::Result<()> {
+        let (failure, mode) = (trial.failure(), trial.request.mode);
+        let is_news = |failure: &&Failure| {
+            trial.purpose.is_hunt()
+                && self.examples.len() < MAX_EXAMPLES
+                && self.examples.insert(failure.signature.clone())
+        };
+        let line = Line {
+            example: failure.filter(is_news).cloned().map(Box::new),
             format: FORMAT,
+            run: None,
+            sitting: self.sitting,
+            at_millis: at.as_millis() as u64,
             purpose: trial.purpose,
             micros: trial.outcome.elapsed.as_micros() as u64,
-            plan: &trial.request.plan,
-            skipped_shutdown: matches!(trial.request.mode, Mode::Fork { shutdown: false, .. }),
-            failure: trial.failure().map(|failure| &failure.signature),
-        })?;
-        line.push(b'\n');
-        (&self.file).write_all(&line)
+            turn: (trial.purpose == Purpose::AsWritten).then_some(trial.turn),
+            depth: mode.inherited(),
+            skipped_shutdown: matches!(mode, Mode::Fork { shutdown: false, .. }),
+            begun: trial.outcome.begun,
+            plan: Cow::Borrowed(&trial.request.plan),
+            failure: failure.map(|failure| failure.signature.clone()),
+            failed_step: failure.and_then(|failure| failure.step),
+        };
+        self.line.clear();
+        serde_json::to_writer(&mut self.line, &line)?;
+        self.line.push(b'\n');
+        // A full disk takes part of a line.
+        self.file.write_all(&self.line).inspect_err(|_| _ = self.file.set_len(self.len))?;
+        self.len += self.line.len() as u64;
+        Ok(())
     }
+}
+
+/// The length of a file up to its last newline.
+fn whole_lines(file: &File) -> io::Result<u64> {
+    let (mut end, mut block) = (file.metadata()?.len(), [0; 4096]);
+    while end > 0 {
+        let start = end.saturating_sub(block.len() as u64);
+        let block = &mut block[..(end - start) as usize];
+        file.read_exact_at(block, start)?;
+        if let Some(last) = block.iter().rposition(|&byte| byte == b'\n') {
+            return Ok(start + last as u64 + 1);
+        }
+        end = start;
+    }
+    Ok(0)
 }

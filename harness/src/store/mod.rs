@@ -12,11 +12,13 @@ mod run;
 pub mod shard;
 mod spec;
 pub mod summary;
+mod terms;
 
 pub use knowledge::Knowledge;
 pub use log::TrialLog;
 pub use run::{RunFolder, SavedRun};
 pub use spec::TargetSpec;
+pub use terms::Terms;
 
 use crate::target::TargetError;
 use serde::de::DeserializeOwned;
@@ -25,6 +27,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 pub const FORMAT: u32 = 1;
+/// Begins the name of a file that is being written.
+const UNFINISHED: &str = ".stressrun-";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -34,8 +38,10 @@ pub enum StoreError {
     Invalid { path: PathBuf, problem: String },
     #[error("{} has format {found}, and this stressrun reads up to format {FORMAT}; upgrade stressrun", path.display())]
     TooNew { path: PathBuf, found: u32 },
-    #[error("{} already holds files; name a new or empty folder with --out", .0.display())]
+    #[error("{} already holds files; name a new or empty folder with --out, or go on with its run by --resume", .0.display())]
     Occupied(PathBuf),
+    #[error("another stressrun is at work in {}", .0.display())]
+    InUse(PathBuf),
     #[error(transparent)]
     Target(#[from] TargetError),
 }
@@ -55,6 +61,7 @@ fn write(path: &Path, contents: &[u8], mode: u32) -> Result<(), StoreError> {
     let write = || {
         let mut builder = tempfile::Builder::new();
         let mut file = builder
+            .prefix(UNFINISHED)
             .permissions(std::fs::Permissions::from_mode(mode))
             .tempfile_in(path.parent().unwrap_or(path))?;
         file.write_all(contents)?;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-const PARENT: &str = "stressrun-out";
+pub(super) const PARENT: &str = "stressrun-out";
 
 pub struct RunFolder {
     /// As the user would type it.
@@ -121,6 +121,7 @@ impl RunFolder {
     /// Removes the folder of a run that never had a trial to keep.
     pub fn discard(self) {
         _ = fs::remove_file(self.log());
+        _ = fs::remove_file(self.path.join(super::terms::FILE));
         if self.path.starts_with(PARENT) {
             _ = fs::remove_dir(&self.path).and_then(|()| fs::remove_dir(PARENT));
         }

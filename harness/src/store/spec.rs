@@ -1,6 +1,6 @@
 //! A target as the user names it, which is how runs and cases store it.
 
-use crate::target::{Program, Rules, Target, TargetError};
+use crate::target::{INLINE, Program, Rules, Target, TargetError};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -38,12 +38,42 @@ impl TargetSpec {
         }
     }
 
+    /// With the words of a command line: a script and its arguments, or after `--` a command.
+    /// A command that only has Python run a script is that script.
+    pub fn with_words(self, words: &[String], follow_dashes: bool) -> Self {
+        let is_python = |word: &str| {
+            let version = word.rsplit('/').next().and_then(|name| name.strip_prefix("python"));
+            version.is_some_and(|version| {
+                version.trim_end_matches('t').chars().all(|letter| "0123456789.".contains(letter))
+            })
+        };
+        let is_script = |word: &str, rest: &[String]| {
+            word == INLINE && !rest.is_empty()
+                || !word.starts_with('-')
+                    && !word.ends_with(".pyc")
+                    && !word.ends_with(".pyz")
+                    && Path::new(word).is_file()
+        };
+        match words {
+            [script, args @ ..] if !follow_dashes => {
+                Self { script: Some(script.clone()), args: args.into(), ..self }
+            }
+            [python, script, args @ ..] if is_python(python) && is_script(script, args) => {
+                Self { python: Some(python.into()), script: Some(script.clone()), args: args.into(), ..self }
+            }
+            _ => Self { command: words.into(), ..self },
+        }
+    }
+
     pub fn open(&self) -> Result<Target, TargetError> {
         let folder = self.folder.as_deref().unwrap_or(Path::new("."));
         let folder = &folder
             .canonicalize()
             .map_err(|source| TargetError::Unreadable { path: folder.into(), source })?;
         let target = match (&self.script, &self.command[..], &self.load[..]) {
+            (Some(flag), [], []) if flag == "-m" => {
+                Target::module(folder, &self.args, self.python.as_deref())?
+            }
             (Some(script), [], []) => {
                 Target::script(folder, script, self.args.clone(), self.python.as_deref())?
             }

@@ -10,6 +10,7 @@ pub use interpreter::Choice;
 pub use outline::{Step, StepKind};
 
 use serde::{Deserialize, Serialize};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -63,11 +64,25 @@ pub struct Script {
     pub python: PathBuf,
     pub version: String,
     pub build: String,
-    /// As the user typed it, since it becomes `sys.argv[0]`.
+    /// As the user typed it, since it becomes `sys.argv[0]`. After [`INLINE`], the first argument is the code.
     pub path: String,
     pub args: Vec<String>,
     /// The PEP 723 block, or nothing.
     pub header: String,
+}
+
+/// In place of a script's path, as for `python -c`.
+pub const INLINE: &str = "-c";
+
+impl Script {
+    pub fn is_inline(&self) -> bool {
+        self.path == INLINE
+    }
+
+    /// What follows `sys.argv[0]`.
+    pub fn own_args(&self) -> &[String] {
+        self.args.get(usize::from(self.is_inline())..).unwrap_or_default()
+    }
 }
 
 /// How a trial is isolated and judged.
@@ -94,7 +109,10 @@ impl Target {
         args: Vec<String>,
         python: Option<&Path>,
     ) -> Result<Self, TargetError> {
-        let source = read(folder, path)?;
+        let source = match args.first() {
+            Some(code) if path == INLINE => code.clone().into_bytes(),
+            _ => read(folder, path)?,
+        };
         if source.starts_with(b"\x7fELF") {
             return Err(TargetError::NotAScript(path.into()));
         }
@@ -110,6 +128,14 @@ impl Target {
             header: outline.header,
         };
         Ok(Self::new(Program::Script(script), outline.steps, folder, obstacle))
+    }
+
+    /// `python -m`, followed by `words`. It has no steps, so it runs as a command.
+    pub fn module(folder: &Path, words: &[String], python: Option<&Path>) -> Result<Self, TargetError> {
+        let python = Choice { python, with: &[], folder }.interpreter(folder, b"")?;
+        // A pyenv shim would cost each trial a shell.
+        let python = outline::outline(&python, b"", "-m")?.executable.to_string_lossy().into_owned();
+        Self::command(folder, [&[python, "-m".into()], words].concat())
     }
 
     pub fn command(folder: &Path, words: Vec<String>) -> Result<Self, TargetError> {
@@ -163,6 +189,7 @@ impl Target {
     /// A short name, for folders and finding IDs.
     pub fn name(&self) -> String {
         let path = match &self.program {
+            Program::Script(script) if script.is_inline() => Path::new("code"),
             Program::Script(script) => Path::new(&script.path),
             Program::Command { executable, .. } => executable,
             Program::Libraries(paths) => Path::new(paths.first().map_or("", String::as_str)),
@@ -172,7 +199,10 @@ impl Target {
 
     /// Whether `file`, as Python names it in a stack, is the script itself.
     pub fn is_script(&self, file: &str) -> bool {
-        self.as_script().is_some_and(|script| self.folder.join(&script.path) == self.folder.join(file))
+        self.as_script().is_some_and(|script| match script.is_inline() {
+            true => file == "<string>",
+            false => self.folder.join(&script.path) == self.folder.join(file),
+        })
     }
 
     /// The step that holds a line of the script.
@@ -184,5 +214,8 @@ impl Target {
 }
 
 fn read(folder: &Path, path: &str) -> Result<Vec<u8>, TargetError> {
-    fs::read(folder.join(path)).map_err(|source| TargetError::Unreadable { path: path.into(), source })
+    // Enough to tell that it is too large.
+    let (mut bytes, most) = (Vec::new(), outline::MAX_BYTES as u64 + 1);
+    let read = fs::File::open(folder.join(path)).and_then(|file| file.take(most).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|source| TargetError::Unreadable { path: path.into(), source })
 }

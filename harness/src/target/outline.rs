@@ -11,7 +11,7 @@ use std::process::{Command, Output};
 
 use serde::{Deserialize, Serialize};
 
-const MAX_BYTES: usize = 8 << 20;
+pub(super) const MAX_BYTES: usize = 8 << 20;
 const MAX_STEPS: usize = 20_000;
 
 /// Each module's name and text, after those that it imports.

@@ -168,3 +168,17 @@ pub fn text(value: &Value) -> &str {
 pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("not a count: {value}"))
 }
+
+pub fn wait_until(is_done: impl Fn() -> bool) {
+    let is_reached = (0..12_000).any(|_| {
+        is_done() || {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            false
+        }
+    });
+    assert!(is_reached, "nothing happened for two minutes");
+}
+
+pub fn is_alive(pid: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}

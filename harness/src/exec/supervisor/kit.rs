@@ -13,7 +13,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 const WITNESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/witness.so"));
@@ -97,12 +97,15 @@ impl Kit {
 
     fn agent_setup(&self, target: &Target, script: &Script) -> io::Result<Value> {
         // Python makes `__file__` absolute from 3.9 on, and resolves links only for `sys.path`.
-        let file = if script.version.starts_with("3.8.") {
+        let file = if script.is_inline() {
+            "<string>".into()
+        } else if script.version.starts_with("3.8.") {
             script.path.clone().into()
         } else {
             target.folder.join(&script.path)
         };
-        let real = Path::new(&script.path).canonicalize()?;
+        let real =
+            if script.is_inline() { PathBuf::new() } else { Path::new(&script.path).canonicalize()? };
         Ok(json!({
             "file": file.to_string_lossy(),
             "folder": real.parent().unwrap_or(&real).to_string_lossy(),

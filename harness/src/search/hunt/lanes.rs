@@ -203,7 +203,10 @@ impl Lanes {
             // The last fork cleans up what its parent made.
             || parent.credit.is_zero()
             || self.fork_time[1] * 6 < self.fork_time[0];
-        (Purpose::Fork, Request { mode: Mode::Fork { slot, shutdown }, ..Request::start(plan) })
+        (
+            Purpose::Fork,
+            Request { mode: Mode::Fork { slot, depth: parent.depth, shutdown }, ..Request::start(plan) },
+        )
     }
 
     fn new_parent(&self, lane: Lane, space: &Space, rng: &mut Rng) -> (Plan, usize) {
@@ -228,8 +231,7 @@ impl Lanes {
         (plan, depth.min(self.depth_limit - 1))
     }
 
-    /// Returns the depth of the snapshot that the trial made or was forked from.
-    pub fn on_end(&mut self, trial: &Trial) -> Option<usize> {
+    pub fn on_end(&mut self, trial: &Trial) {
         let (job, elapsed) = (trial.job, trial.outcome.elapsed);
         let (lane, advance) = self.advances[job];
         let cost = if trial.purpose == Purpose::Fork { elapsed.max(LEAST_CHARGE) } else { elapsed };
@@ -243,30 +245,27 @@ impl Lanes {
                 if matches!(trial.verdict, Verdict::Void(Void::Unforkable)) {
                     self.forbid(depth);
                 }
-                Some(depth)
             }
-            Mode::Fork { slot, shutdown } => {
+            Mode::Fork { slot, shutdown, .. } => {
                 self.last_cost[lane as usize] = cost;
                 self.fork_time[usize::from(shutdown)] += elapsed;
                 self.forks_are_concurrent[slot] |= trial.outcome.concurrent;
-                let mut parent = self.parents[job][slot].take()?;
-                let depth = parent.depth;
-                if !parent.credit.is_zero() && trial.failed().is_some() {
-                    parent.credit = parent.credit.saturating_sub(cost);
-                    self.parents[job][slot] = Some(parent);
-                }
-                Some(depth)
+                let parent = &mut self.parents[job][slot];
+                parent.take_if(|parent| parent.credit.is_zero() || trial.failed().is_none());
+                parent.iter_mut().for_each(|parent| parent.credit = parent.credit.saturating_sub(cost));
             }
-            _ if trial.purpose == Purpose::Errand => {
-                self.survey_time += elapsed;
-                None
-            }
+            _ if trial.purpose == Purpose::Errand => self.survey_time += elapsed,
             _ => {
                 self.starts -= u64::from(trial.failed().is_none());
                 self.as_written -= u64::from(trial.failed().is_none() && trial.purpose == Purpose::AsWritten);
-                None
             }
         }
+    }
+
+    /// Counts a trial of an earlier sitting.
+    pub fn recall(&mut self, trial: &Trial) {
+        self.starts += u64::from(trial.request.mode == Mode::Start);
+        self.as_written += u64::from(trial.purpose == Purpose::AsWritten);
     }
 
     /// No fork begins at this depth or beyond it.

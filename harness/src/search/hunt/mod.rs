@@ -8,13 +8,14 @@ use crate::plan::Factor;
 use crate::stats::{Ledger, Stopping, Tally};
 use crate::triage::{Signature, Verdict};
 use lanes::Lanes;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// More kinds of failure than this are the noise of one bug, and are counted with the last.
 const MAX_FINDINGS: usize = 200;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub iters: Option<u64>,
     pub time: Option<Duration>,
@@ -30,8 +31,7 @@ pub struct Hunt {
     pub trials: u64,
     pub starts: u64,
     as_written: Ledger,
-    /// Each job's place in `as_written`.
-    tickets: Vec<Option<u64>>,
+    was_cut_off: bool,
     /// Trials that are running, and may count.
     pending: u64,
     /// How often each step ran, and then shutdown.
@@ -65,7 +65,7 @@ impl Hunt {
             trials: 0,
             starts: 0,
             as_written: Ledger::default(),
-            tickets: vec![None; lab.jobs()],
+            was_cut_off: false,
             pending: 0,
             step_runs: vec![0; lab.target.steps.len() + 1],
             random: 0,
@@ -75,10 +75,24 @@ impl Hunt {
         }
     }
 
+    /// Counts a trial of an earlier sitting. Its findings are settled anew.
+    pub fn recall(&mut self, trial: &Trial, lab: &mut Lab) {
+        lab.learn_pace(trial);
+        self.lanes.recall(trial);
+        self.count(trial, false);
+    }
+
+    /// Ends an earlier sitting, whose running trials were lost.
+    pub fn cut_off(&mut self, took: Duration) {
+        self.as_written.cut_off();
+        self.was_cut_off = true;
+        self.elapsed += took;
+    }
+
     pub fn run(&mut self, lab: &mut Lab) -> Result<(), Halt> {
         let began = lab.now();
-        let result =
-            self.explore(lab, self.limits.time.map_or(Duration::MAX, |time| began.saturating_add(time)));
+        let left = self.limits.time.map(|time| time.saturating_sub(self.elapsed));
+        let result = self.explore(lab, left.map_or(Duration::MAX, |left| began.saturating_add(left)));
         self.elapsed += lab.now() - began;
         result?;
         if self.trials == 0 {
@@ -99,11 +113,10 @@ impl Hunt {
         while lab.now() < deadline && !self.has_enough_failures() {
             while let Some(job) = lab.idle_job().filter(|_| self.room() > 0) {
                 let (purpose, request) = self.lanes.choose(job, lab, &self.findings, self.room());
-                self.tickets[job] = (purpose == Purpose::AsWritten).then(|| self.as_written.launch());
                 self.pending += u64::from(purpose.is_hunt());
                 lab.launch(job, purpose, request)?;
             }
-            let Some(trial) = lab.next(deadline)? else { break };
+            let Some(trial) = self.next(lab, deadline)? else { break };
             self.record(trial, lab);
             if self.findings.iter().any(is_due) {
                 self.drain(lab, deadline)?;
@@ -114,6 +127,25 @@ impl Hunt {
             lab.observer.standing(self.trials, self.confirmed_failures());
         }
         self.drain(lab, deadline)
+    }
+
+    /// Until some trial has ended there is no timeout, so only the user can tell slow from hung.
+    fn next(&self, lab: &mut Lab, deadline: Duration) -> Result<Option<Trial>, Halt> {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        const LONGEST: Duration = Duration::from_secs(30 * 60);
+        if lab.timeouts.limit().is_some() {
+            return lab.next(deadline);
+        }
+        let trial = lab.next(deadline.min(lab.now() + PATIENCE))?;
+        if trial.is_some() || !lab.is_busy() || lab.now() >= deadline {
+            return Ok(trial);
+        }
+        lab.observer.note("no trial has ended yet; if the target hangs, say when with --timeout");
+        let trial = lab.next(if deadline == Duration::MAX { lab.now() + LONGEST } else { deadline })?;
+        if trial.is_none() {
+            lab.cancel();
+        }
+        Ok(trial)
     }
 
     fn room(&self) -> u64 {
@@ -189,15 +221,18 @@ impl Hunt {
     }
 
     fn record(&mut self, trial: Trial, lab: &Lab) {
-        let depth = self.lanes.on_end(&trial);
-        if !trial.purpose.is_hunt() {
-            return;
+        self.lanes.on_end(&trial);
+        if trial.purpose.is_hunt() {
+            self.pending -= 1;
+            self.count(&trial, lab.jobs() == 1 && !self.lanes.may_fork(lab));
         }
-        self.pending -= 1;
-        if let Some(ticket) = self.tickets[trial.job].take() {
-            self.as_written.end(ticket, trial.failed());
+    }
+
+    fn count(&mut self, trial: &Trial, is_alone: bool) {
+        if trial.purpose == Purpose::AsWritten {
+            self.as_written.end(trial.turn, trial.failed());
         }
-        self.count_steps(&trial, depth);
+        self.count_steps(trial);
         if trial.failed().is_none() {
             return;
         }
@@ -219,10 +254,9 @@ impl Hunt {
         });
         let finding = &mut self.findings[at];
         let is_fork = trial.purpose == Purpose::Fork;
-        let is_alone = lab.jobs() == 1 && !self.lanes.may_fork(lab);
         match finding.status {
             Status::Dismissed(Artefact::Fork) if is_fork => {
-                depth.into_iter().for_each(|depth| self.lanes.forbid(depth))
+                trial.request.mode.inherited().into_iter().for_each(|depth| self.lanes.forbid(depth))
             }
             Status::Dismissed(Artefact::Dependency) if trial.request.plan.order.is_reordered() => {
                 finding.witnesses.clear()
@@ -230,10 +264,10 @@ impl Hunt {
             // What was blamed is gone, and the failure is not.
             Status::Dismissed(_) => *finding = Finding::new(failure.clone()),
             // Such a parent may fail every fork, which would teach nothing more.
-            Status::Unconfirmed if is_fork => self.lanes.drop_parent(&trial),
+            Status::Unconfirmed if is_fork => self.lanes.drop_parent(trial),
             _ => {}
         }
-        finding.record(&trial, failure, depth);
+        finding.record(trial, failure);
         finding.seen_alone |= is_alone;
     }
 
@@ -248,21 +282,21 @@ impl Hunt {
         best.map(|(at, _)| at).or_else(overflow)
     }
 
-    fn count_steps(&mut self, trial: &Trial, depth: Option<usize>) {
+    fn count_steps(&mut self, trial: &Trial) {
         let shutdown = self.step_runs.len() - 1;
         let mut steps = trial.request.plan.sequence(shutdown);
         if !matches!(trial.request.mode, Mode::Fork { shutdown: false, .. }) {
             steps.push(shutdown);
         }
-        let begun = match &trial.verdict {
-            Verdict::Void(_) => 0,
-            Verdict::Paused => depth.unwrap_or(0),
-            Verdict::Pass => trial.outcome.begun.unwrap_or(steps.len()),
-            Verdict::Fail(failure) => {
+        let begun = match (&trial.verdict, trial.request.mode) {
+            (Verdict::Paused, Mode::Snapshot { depth, .. }) => depth,
+            (Verdict::Void(_) | Verdict::Paused, _) => 0,
+            (Verdict::Pass, _) => trial.outcome.begun.unwrap_or(steps.len()),
+            (Verdict::Fail(failure), _) => {
                 steps.iter().position(|&step| Some(step) == failure.step).map_or(0, |at| at + 1)
             }
         };
-        let inherited = depth.filter(|_| trial.purpose == Purpose::Fork).unwrap_or(0);
+        let inherited = trial.request.mode.inherited().unwrap_or(0);
         steps.iter().take(begun).skip(inherited).for_each(|&step| self.step_runs[step] += 1);
     }
 
@@ -271,7 +305,11 @@ impl Hunt {
     }
 
     pub fn stopping(&self) -> Stopping {
-        if self.limits.iters == Some(self.trials) { Stopping::Fixed } else { Stopping::Adaptive }
+        if self.limits.iters == Some(self.trials) && !self.was_cut_off {
+            Stopping::Fixed
+        } else {
+            Stopping::Adaptive
+        }
     }
 
     pub fn effects(&self, finding: &Finding) -> Vec<Effect> {

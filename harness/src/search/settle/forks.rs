@@ -74,15 +74,18 @@ fn fork_new_parent(
         (plan.onset, plan.timing) = (witness.plan.onset, witness.plan.timing.clone());
         plan.alloc.heap = witness.plan.alloc.heap.filter(|_| plan.alloc.allocator.is_none());
     });
-    let mode = Mode::Snapshot { slot: 0, depth: witness.depth.unwrap_or(0) };
+    let depth = witness.depth.unwrap_or(0);
+    let mode = Mode::Snapshot { slot: 0, depth };
     let mut tally = Tally::default();
     if matches!(
         lab.run_on(0, Purpose::Settle, Request { mode, ..Request::start(parent) })?.verdict,
         Verdict::Paused
     ) {
         for _ in 0..FORKS {
-            let request =
-                Request { mode: Mode::Fork { slot: 0, shutdown: true }, ..Request::start(plan.clone()) };
+            let request = Request {
+                mode: Mode::Fork { slot: 0, depth, shutdown: true },
+                ..Request::start(plan.clone())
+            };
             let fork = lab.run_on(0, Purpose::Settle, request)?;
             if fork.shows(finding.signature()) && finding.example.is_timeout() {
                 // One is dear enough.

@@ -133,6 +133,7 @@ pub fn cannot_run(failure: &Failure, target: &Target) -> Option<Halt> {
     let words =
         failure.last_words.as_deref().filter(|_| matches!(failure.kind(), Kind::Exception | Kind::Exit))?;
     let is_missing = failure.title == "ModuleNotFoundError"
+        || words.contains(": No module named ")
         || words.contains("cannot open shared object file")
         || failure.title == "exit status 127"
             && words.contains("not found")

@@ -49,7 +49,8 @@ impl Bundle {
         script: &Path,
         opened: &[PathBuf],
     ) -> Result<Self, StoreError> {
-        let script = script.canonicalize().map_err(failed_to("read", script))?;
+        // Code from the command line has no file.
+        let script = script.canonicalize().unwrap_or_else(|_| script.into());
         let home = script.parent().unwrap_or(&script);
         let mut bundle = Self {
             original: relative(&script, &target.folder),

@@ -109,7 +109,7 @@ impl Case {
         opened: &[PathBuf],
         home: Home,
     ) -> Result<Self, StoreError> {
-        if folder.join(FILE).exists() {
+        if folder.exists() {
             fs::remove_dir_all(folder).map_err(failed_to("replace", folder))?;
         }
         let folder = fs::create_dir_all(folder)
@@ -136,7 +136,7 @@ impl Case {
                     0o666,
                 )?;
                 file.plan = repro.plan(script, home);
-                file.target.script = Some(SCRIPT.into());
+                (file.target.script, file.target.args) = (Some(SCRIPT.into()), script.own_args().into());
                 file.bundle = Some(Bundle::gather(&folder, target, &original, opened)?);
             }
             Program::Libraries(paths) => (file.target.load, file.plan) = repro::libraries(paths, &file.plan),

@@ -1,0 +1,148 @@
+//! `hunt.json`: what a run was asked to do. It is written before the first trial, for `--resume`.
+
+use super::run::PARENT;
+use super::shard::Shard;
+use super::{RunFolder, StoreError, TargetSpec, UNFINISHED, failed_to, invalid};
+use crate::plan::Factor;
+use crate::search::hunt::Limits;
+use crate::target::{Program, Target};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub(super) const FILE: &str = "hunt.json";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Terms {
+    pub format: u32,
+    pub target: TargetSpec,
+    pub program_sha256: String,
+    pub seed: u64,
+    pub shard: Option<Shard>,
+    pub vary: Vec<Factor>,
+    pub env: Vec<(String, Vec<String>)>,
+    pub cpus: Vec<String>,
+    pub timeout: Option<Duration>,
+    pub limits: Limits,
+    pub shrink_time: Option<Duration>,
+    /// Whether all of it has been done.
+    pub done: bool,
+}
+
+/// The program's own file or files, and for a script the modules beside it that it imports.
+fn program_files(target: &Target) -> Vec<PathBuf> {
+    let script = match &target.program {
+        Program::Command { executable, .. } => return vec![executable.clone()],
+        Program::Libraries(paths) => return paths.iter().map(|path| target.folder.join(path)).collect(),
+        Program::Script(script) => target.folder.join(&script.path),
+    };
+    let imported = target.steps.iter().flat_map(|step| &step.modules);
+    let imported: Vec<_> = imported.filter_map(|module| module.split('.').next()).collect();
+    let is_imported = |path: &PathBuf| {
+        let is_code =
+            path.is_dir() || path.extension().is_some_and(|extension| extension == "py" || extension == "so");
+        is_code
+            && path.file_prefix().and_then(|name| name.to_str()).is_some_and(|name| imported.contains(&name))
+    };
+    let beside = script.parent().and_then(|home| home.read_dir().ok()).into_iter().flatten().flatten();
+    let modules = beside.map(|entry| entry.path()).filter(is_imported);
+    let mut files: Vec<_> =
+        modules.map(|path| if path.is_dir() { path.join("__init__.py") } else { path }).collect();
+    files.sort();
+    files.push(script);
+    files
+}
+
+impl Terms {
+    pub fn digest(target: &Target) -> String {
+        let mut digest = Sha256::new();
+        digest.update(target.as_script().map_or("", |script| &script.build));
+        for mut file in program_files(target).iter().flat_map(File::open).map(BufReader::new) {
+            while let Ok(bytes @ [_, ..]) = file.fill_buf() {
+                let len = bytes.len();
+                digest.update(bytes);
+                file.consume(len);
+            }
+        }
+        digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// Checks that trials under `new` terms may be counted with those under these.
+    pub fn admit(&self, new: &Self, folder: &RunFolder) -> Result<(), StoreError> {
+        let slot = |terms: &Self| terms.shard.as_ref().map(|shard| shard.slot);
+        let differences = [
+            (
+                self.target.rules != new.target.rules,
+                "--no-network, --memory, --fail-on or --ignore differs from",
+            ),
+            (self.target != new.target, "the target, its interpreter or its working folder differs from"),
+            (self.program_sha256 != new.program_sha256, "the target has changed since"),
+            (self.seed != new.seed, "--seed differs from"),
+            (slot(self) != slot(new), "--shard differs from"),
+            (
+                (&self.vary, &self.env, &self.cpus) != (&new.vary, &new.env, &new.cpus),
+                "--vary, --env or --cpu differs from",
+            ),
+        ];
+        match differences.iter().find(|(differs, _)| *differs) {
+            Some((_, what)) => {
+                Err(invalid(&folder.path, format!("cannot resume: {what} this run; start a new one")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl RunFolder {
+    pub fn save_terms(&self, terms: &Terms) -> Result<(), StoreError> {
+        super::write_json(&self.path.join(FILE), terms)
+    }
+
+    /// The run in `out`, or else the latest under `stressrun-out/` whose terms `fit`.
+    pub fn to_resume(
+        out: Option<&Path>,
+        fit: impl Fn(&Terms) -> bool,
+    ) -> Result<Option<(Self, Terms)>, StoreError> {
+        let open = |path: PathBuf| super::read(&path.join(FILE)).map(|terms| (Self { path }, terms));
+        match out {
+            Some(out) if out.join(FILE).exists() => open(out.into()).map(Some),
+            Some(out) if Self::holds_run(out) => {
+                Err(invalid(out, "only a hunt on one machine can be resumed"))
+            }
+            Some(out) => {
+                Self { path: out.into() }.clear_false_start();
+                Ok(None)
+            }
+            None => {
+                let runs =
+                    fs::read_dir(PARENT).into_iter().flatten().flatten().flat_map(|entry| open(entry.path()));
+                let last_written =
+                    |(folder, _): &(Self, Terms)| folder.log().metadata().and_then(|log| log.modified()).ok();
+                Ok(runs.filter(|(_, terms)| fit(terms)).max_by_key(last_written))
+            }
+        }
+    }
+
+    /// Removes what a run leaves that is killed before it has written its terms.
+    fn clear_false_start(&self) {
+        let is_idle = |log: File| log.try_lock().is_ok() && log.metadata().is_ok_and(|log| log.len() == 0);
+        if File::open(self.log()).is_ok_and(is_idle) {
+            _ = self.sweep();
+            _ = fs::remove_file(self.log());
+        }
+    }
+
+    /// Removes the files that a killed run was writing.
+    pub fn sweep(&self) -> Result<(), StoreError> {
+        let cases =
+            fs::read_dir(self.path.join("cases")).into_iter().flatten().flatten().map(|case| case.path());
+        let entries = cases.chain([self.path.clone()]).flat_map(fs::read_dir).flatten().flatten();
+        let mut unfinished =
+            entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(UNFINISHED));
+        unfinished
+            .try_for_each(|entry| fs::remove_file(entry.path()).map_err(failed_to("remove", &entry.path())))
+    }
+}
