@@ -121,6 +121,17 @@ fn causes_that_need_a_factor_are_named() {
 }
 
 #[test]
+fn a_seed_is_not_blamed_for_plain_chance() {
+    let sandbox = Sandbox::new().with("coin.py", "import os\nassert os.urandom(1)[0] < 100\n").with(
+        "case.toml",
+        "format = 1\n[target]\nscript = 'coin.py'\n[failure]\nkind = 'exception'\nending = 'exit status 1'\n",
+    );
+    // All 30 runs pass once in a trillion.
+    let explanation = sandbox.stressrun(&["explain", "--json", "."]).exits(1).json();
+    assert_eq!(items(&explanation["causes"]).len(), 0, "{explanation:#}");
+}
+
+#[test]
 fn causes_among_threads_are_named() {
     for name in ["check_then_act", "exit_race", "lock_order"] {
         hunt_names_the_cause(name, "");

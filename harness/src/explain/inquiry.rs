@@ -2,11 +2,14 @@
 
 use super::linking::Links;
 use super::owner::Owners;
-use super::{Cause, CauseKind, causes};
+use super::{Cause, causes};
 use crate::exec::Request;
-use crate::plan::Plan;
-use crate::search::{Halt, Lab};
+use crate::plan::{Factor, Plan};
+use crate::search::shrink::Shrinker;
+use crate::search::{Batch, Halt, Lab, Purpose};
+use crate::stats::Tally;
 use crate::triage::Failure;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,7 +20,7 @@ pub struct Subject {
     pub plan: Plan,
     /// How often the plan shows it.
     pub rate: f64,
-    /// The same bug with the heap watched, where that named a block.
+    /// The same bug with the heap watched, where shrinking has found the block.
     pub heap: Option<Failure>,
 }
 
@@ -32,6 +35,8 @@ pub struct Inquiry<'l, 'a> {
     pub(super) grace: Duration,
     pub(super) owners: Rc<Owners>,
     links: Option<Rc<Links>>,
+    /// Nothing until it has been looked for.
+    heap: Option<Option<Failure>>,
     found: Vec<Cause>,
 }
 
@@ -47,6 +52,7 @@ impl<'l, 'a> Inquiry<'l, 'a> {
             grace: time,
             owners: Rc::default(),
             links: None,
+            heap: subject.heap.clone().map(Some),
             found: Vec::new(),
         }
     }
@@ -55,15 +61,17 @@ impl<'l, 'a> Inquiry<'l, 'a> {
     pub fn explain(mut self, causes: &mut Vec<Cause>) -> Result<(), Halt> {
         let mut result = Ok(());
         for detector in causes::ALL {
-            let is_settled = self.found.iter().any(|cause| cause.confirmed && causes::is_root(cause.kind));
-            if detector.is_free || !is_settled && result.is_ok() {
+            if result.is_err() {
+                self.deadline = Duration::ZERO;
+            }
+            if detector.is_always_asked || !self.is_settled() && result.is_ok() {
                 match (detector.explain)(&mut self) {
                     Ok(found) => self.found.extend(found),
                     Err(halt) => result = Err(halt),
                 }
             }
         }
-        if self.found.iter().any(|cause| cause.confirmed && causes::is_root(cause.kind)) {
+        if self.is_settled() {
             self.found.retain(|cause| cause.confirmed);
         }
         self.found.sort_by_key(|cause| !cause.confirmed);
@@ -94,15 +102,48 @@ impl<'l, 'a> Inquiry<'l, 'a> {
         Ok(self.links.clone().unwrap_or_default())
     }
 
+    /// The same bug with the heap watched, if that names a block. It is not looked for once a deeper
+    /// cause is known.
+    pub(super) fn heap(&mut self) -> Result<Option<Failure>, Halt> {
+        const LONGEST: Duration = Duration::from_secs(60);
+        if self.heap.is_none() && self.has_time() && !self.is_settled() {
+            let (Subject { failure, plan, rate, .. }, now) = (self.subject, self.lab.now());
+            let until = now + self.deadline.saturating_sub(now).mul_f64(0.7).min(LONGEST);
+            let mut shrinker = Shrinker::new(self.lab, failure, plan.clone(), until);
+            shrinker.assume(Tally { trials: 100, failures: (rate * 100.0).ceil() as u64 });
+            self.heap = Some(shrinker.heap_evidence()?);
+        }
+        Ok(self.heap.clone().flatten())
+    }
+
+    /// The subject's plan, with a setting of `factor` under which it has failed. Where the plan leaves
+    /// the factor to chance and fails by chance, one is looked for. Nothing once any cause is confirmed.
+    pub(super) fn failing_with(&mut self, factor: Factor) -> Result<Option<Plan>, Halt> {
+        let Subject { failure, plan, rate, .. } = self.subject;
+        if self.found.iter().any(|cause| cause.confirmed) {
+            return Ok(None);
+        } else if plan.has(factor) {
+            return Ok(Some(plan.clone()));
+        } else if !(0.02..1.0).contains(rate) || factor.knob().weight(&self.lab.space) == 0.0 {
+            return Ok(None);
+        }
+        let (jobs, most, mut found) = (self.lab.jobs(), (8.0 / rate) as u64, None);
+        self.lab.series(
+            Batch { purpose: Purpose::Explain, jobs, least: 0, most, deadline: self.deadline },
+            |_, space, rng| Request::start(plan.changed(|plan| factor.knob().sample(plan, space, rng))),
+            |_, trial| {
+                found = trial.shows(&failure.signature).then_some(trial.request.plan);
+                if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            },
+        )?;
+        Ok(found)
+    }
+
+    fn is_settled(&self) -> bool {
+        self.found.iter().any(|cause| cause.confirmed && causes::is_root(cause.kind))
+    }
+
     pub(super) fn has_time(&self) -> bool {
         self.lab.now() < self.deadline
-    }
-
-    pub(super) fn has_confirmed_any(&self) -> bool {
-        self.found.iter().any(|cause| cause.confirmed)
-    }
-
-    pub(super) fn has_confirmed(&self, kind: CauseKind) -> bool {
-        self.found.iter().any(|cause| cause.confirmed && cause.kind == kind)
     }
 }

@@ -6,7 +6,6 @@ use crate::exec::Request;
 use crate::explain::fingerprint::Fingerprint;
 use crate::explain::{Cause, Inquiry, Subject};
 use crate::plan::Factor;
-use crate::search::shrink::Shrinker;
 use crate::search::{Batch, Finding, Halt, Lab, Observer, Purpose, Status, settle};
 use crate::stats::Tally;
 use crate::store::FORMAT;
@@ -20,8 +19,6 @@ use std::time::Duration;
 
 /// Each costs at least one run.
 const MAX_FINDINGS: usize = 6;
-/// The most time that goes into finding a misused block.
-const HEAP_SEARCH: Duration = Duration::from_secs(40);
 
 /// What `explain --json` prints.
 #[derive(Default, Serialize)]
@@ -143,11 +140,7 @@ fn investigate(
     if plan.has(Factor::Timing) {
         super::run::scout(lab)?;
     }
-    let until = lab.now() + (time / 4).min(HEAP_SEARCH);
-    let mut shrinker = Shrinker::new(lab, &failure, plan.clone(), until);
-    shrinker.assume(tally);
-    let heap = shrinker.heap_evidence()?;
-    let subject = Subject { failure, plan: plan.clone(), rate: tally.rate(), heap };
+    let subject = Subject { failure, plan: plan.clone(), rate: tally.rate(), heap: None };
     let time = deadline.saturating_sub(lab.now());
     Inquiry::new(lab, &subject, pythons, time).explain(&mut explanation.causes)
 }
@@ -156,8 +149,10 @@ fn investigate(
 /// saved signature goes before any other.
 fn reproduce(lab: &mut Lab, case: &Case, deadline: Duration) -> Result<(Tally, Option<Failure>), Halt> {
     const ENOUGH: u64 = 4;
-    const UNSAVED_RUNS: u64 = 4;
-    let most = if case.file.failure.is_some() { replay::default_trials(case) } else { UNSAVED_RUNS };
+    /// For a target that is not known to fail.
+    const GLANCE: Duration = Duration::from_secs(1);
+    let deadline = if case.file.failure.is_some() { deadline } else { deadline.min(lab.now() + GLANCE) };
+    let most = replay::default_trials(case);
     let (mut trials, mut failures) = (0, Vec::<Failure>::new());
     let is_saved =
         |failure: &Failure| case.file.failure.as_ref().is_none_or(|it| failure.signature.matches(it));

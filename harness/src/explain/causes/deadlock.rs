@@ -14,14 +14,17 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
         return Ok(None);
     }
     let threads = &failure.threads;
-    let cause = lock_cycle(threads).or_else(|| lost_owner(threads));
     // A timeout alone shows nothing: threads that are still running may yet wake the others.
-    let cause = cause.or_else(|| (!failure.is_timeout()).then(|| all_asleep(threads)));
+    let is_stuck = !failure.is_timeout();
+    let cause = lock_cycle(threads).map(|cause| cause.confirmed_if(true)).or_else(|| {
+        let cause = lost_owner(threads).or_else(|| is_stuck.then(|| all_asleep(threads)))?;
+        Some(cause.confirmed_if(is_stuck))
+    });
     let stacks = threads.iter().take(MAX_THREADS).map(|thread| match thread.python[..] {
         [] => format!("{} waits in {}", name(thread, threads), stack(&thread.frames)),
         _ => format!("{} waits in {}", name(thread, threads), whereabouts(thread)),
     });
-    Ok(cause.map(|cause| cause.confirmed_if(true).with(stacks.filter(|_| !failure.is_timeout()))))
+    Ok(cause.map(|cause| cause.with(stacks.filter(|_| is_stuck))))
 }
 
 fn name(thread: &Thread, all: &[Thread]) -> String {
@@ -61,13 +64,10 @@ fn lock_cycle(threads: &[Thread]) -> Option<Cause> {
 
 /// The mutex was copied by a fork while another thread held it.
 fn lost_owner(threads: &[Thread]) -> Option<Cause> {
-    let is_in_parent = |it: &Thread| {
-        threads.iter().any(|other| Some(other.id) == it.waits_for && other.process != it.process)
-    };
-    let waiter =
-        threads.iter().find(|thread| thread.process != threads[0].process && is_in_parent(thread))?;
+    let is_orphaned = |thread: &&Thread| thread.waits_for.is_some() && owner(thread, threads).is_none();
+    let waiter = threads.iter().filter(|thread| thread.process != threads[0].process).find(is_orphaned)?;
     let summary = format!(
-        "{} waits in {} for a mutex that a thread of another process held, as after a fork",
+        "{} waits in {} for a mutex whose owner is not in that process, as after a fork",
         name(waiter, threads),
         whereabouts(waiter)
     );

@@ -51,7 +51,8 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
         .with([format!("the thread is in {}", stack(&worker.frames))])
         .with(teardown.map(|stack| format!("the main thread is in {stack}")));
 
-    let mut faults = subject.heap.iter().chain([failure]).filter_map(|failure| failure.heap.as_ref());
+    let watched = if takes_gil { None } else { inquiry.heap()? };
+    let mut faults = watched.iter().chain([failure]).filter_map(|failure| failure.heap.as_ref());
     if takes_gil {
         let ended = was_ended
             .then(|| "CPython ends such a thread with pthread_exit, which unwinds through its frames".into());

@@ -3,17 +3,18 @@
 use super::Found;
 use crate::explain::experiment::{Arm, Claim};
 use crate::explain::{Cause, CauseKind, Inquiry};
+use crate::plan::Factor;
 
 pub fn explain(inquiry: &mut Inquiry) -> Found {
-    let subject = inquiry.subject;
-    let Some(seed) = subject.plan.hash.filter(|_| !inquiry.has_confirmed_any()) else { return Ok(None) };
+    let Some(seed) = inquiry.failing_with(Factor::Hash)?.and_then(|plan| plan.hash) else { return Ok(None) };
     let cause = Cause::suspected(
         CauseKind::HashSeed,
         format!("Python's hash seed decides the failure, which comes with PYTHONHASHSEED={seed}"),
         "look for code that relies on the order of a set or on hash() of a string, and sort there",
     );
-    let any_seed = Arm::changing(|request| request.plan.hash = None);
+    let with = |seed| Arm::changing(move |request| request.plan.hash = seed);
     // The seed also moves the heap's contents, and so can decide whether a memory bug shows.
-    let results = inquiry.experiment(Claim::DecidesAlone, &any_seed, &Arm::default())?;
-    Ok(results.judge(cause, "with random seeds", "with that one"))
+    let results = inquiry.experiment(Claim::DecidesAlone, &with(None), &with(Some(seed)))?;
+    let is_worth_a_word = results.is_upheld() || inquiry.subject.plan.has(Factor::Hash);
+    Ok(results.judge(cause, "with random seeds", "with that one").filter(|_| is_worth_a_word))
 }

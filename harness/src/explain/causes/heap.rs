@@ -14,7 +14,8 @@ const TWICE: &str = "give the block one owner, and clear the pointer when it is 
 const UNSET: &str = "set every field before it is read, or allocate zeroed memory";
 
 pub fn explain(inquiry: &mut Inquiry) -> Found {
-    let (failure, watched) = (&inquiry.subject.failure, inquiry.subject.heap.as_ref());
+    let (failure, watched) = (&inquiry.subject.failure, inquiry.heap()?);
+    let watched = watched.as_ref();
     let caught = watched
         .into_iter()
         .chain([failure])

@@ -8,20 +8,20 @@ use crate::plan::Factor;
 
 pub fn explain(inquiry: &mut Inquiry) -> Found {
     let subject = inquiry.subject;
-    if subject.plan.layout.is_none() || inquiry.has_confirmed_any() {
-        return Ok(None);
-    }
+    let Some(plan) = inquiry.failing_with(Factor::Layout)? else { return Ok(None) };
     let at = place(subject.failure.frames()).map_or(String::new(), |place| format!(" in {place}"));
-    let layout = Factor::Layout.knob().describe(&subject.plan, &inquiry.lab.space).concat();
+    let layout = Factor::Layout.knob().describe(&plan, &inquiry.lab.space).concat();
     let cause = Cause::suspected(
         CauseKind::Layout,
         format!("addresses decide the failure{at}, which comes with {layout}"),
-        "look for a pointer that is truncated, compared, hashed or assumed to be aligned, or for a value that is never set",
+        "look for a pointer that is truncated, compared, hashed or assumed to be aligned, or for a value \
+         that is never set",
     );
-    let any_layout = Arm::changing(|request| request.plan.layout = None);
-    let results = inquiry.experiment(Claim::Decides, &any_layout, &Arm::default())?;
+    let with = |layout| Arm::changing(move |request| request.plan.layout = layout);
+    let results = inquiry.experiment(Claim::Decides, &with(None), &with(plan.layout))?;
+    let is_worth_a_word = results.is_upheld() || subject.plan.has(Factor::Layout);
     // Addresses also decide whether a memory bug shows.
-    let may_be_heap = subject.plan.has(Factor::Alloc) || subject.failure.is_heap_damage();
-    let cause = results.judge(cause, "with random addresses", "with those");
+    let may_be_heap = plan.has(Factor::Alloc) || subject.failure.is_heap_damage();
+    let cause = results.judge(cause, "with random addresses", "with those").filter(|_| is_worth_a_word);
     Ok(cause.map(|cause| cause.confirmed_if(results.is_upheld() && !may_be_heap)))
 }

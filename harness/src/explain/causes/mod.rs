@@ -25,31 +25,31 @@ type Found = Result<Option<Cause>, Halt>;
 
 pub struct Detector {
     pub explain: fn(&mut Inquiry) -> Found,
-    /// It runs no trial, and so is asked even when the search is over.
-    pub is_free: bool,
+    /// It can answer without a trial, and so is asked even when the search is over.
+    pub is_always_asked: bool,
 }
 
-const fn by_trials(explain: fn(&mut Inquiry) -> Found) -> Detector {
-    Detector { explain, is_free: false }
+const fn until_settled(explain: fn(&mut Inquiry) -> Found) -> Detector {
+    Detector { explain, is_always_asked: false }
 }
 
 /// Those that recognize their failure at a glance come first, and those that only an otherwise
 /// unexplained failure can have come last.
 pub const ALL: [Detector; 14] = [
-    by_trials(illegal_instruction::explain),
-    by_trials(static_tls::explain),
-    by_trials(duplicate_registration::explain),
-    by_trials(openmp::explain),
-    by_trials(exit_race::explain),
-    by_trials(library_clash::explain),
-    by_trials(linked_twice::explain),
-    by_trials(abi_mismatch::explain),
-    by_trials(symbol_clash::explain),
-    Detector { explain: deadlock::explain, is_free: true },
-    by_trials(race::explain),
-    Detector { explain: heap::explain, is_free: true },
-    by_trials(hash_seed::explain),
-    by_trials(layout::explain),
+    until_settled(illegal_instruction::explain),
+    until_settled(static_tls::explain),
+    until_settled(duplicate_registration::explain),
+    until_settled(openmp::explain),
+    until_settled(exit_race::explain),
+    until_settled(library_clash::explain),
+    until_settled(linked_twice::explain),
+    until_settled(abi_mismatch::explain),
+    until_settled(symbol_clash::explain),
+    Detector { explain: deadlock::explain, is_always_asked: true },
+    until_settled(race::explain),
+    Detector { explain: heap::explain, is_always_asked: true },
+    until_settled(hash_seed::explain),
+    until_settled(layout::explain),
 ];
 
 /// A run that did not fail.

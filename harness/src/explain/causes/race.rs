@@ -21,10 +21,7 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
         );
         return Ok(Some(Cause::suspected(CauseKind::Race, summary, ADVICE).confirmed_if(true)));
     }
-    if !inquiry.lab.space.concurrent
-        || !subject.plan.has(Factor::Timing)
-        || inquiry.has_confirmed(CauseKind::ExitRace)
-    {
+    if !inquiry.lab.space.concurrent || !subject.plan.has(Factor::Timing) {
         return Ok(None);
     }
     let victim = match failure.threads.first() {
