@@ -43,7 +43,8 @@ fn it_says_what_a_sandbox_takes_away_and_how_to_get_it_back() {
     let sandbox = Sandbox::new().with_program(JAIL);
     let jailed = |args: &[&str]| {
         let mut command = sandbox.command(sandbox.path().join("main"), &[BINARY, "doctor"]);
-        support::Ran::from(command.args(args).env("PATH", "/nowhere").output().unwrap()).exits(0)
+        support::Ran::from(command.args(args).env("PATH", "/nowhere").env_remove("UV").output().unwrap())
+            .exits(0)
     };
     assert_eq!(available(&jailed(&["--json"]).json()), ["preload"]);
     let shown = jailed(&[]).stdout;

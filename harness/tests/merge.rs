@@ -113,6 +113,27 @@ fn rates_stay_apart_where_fingerprints_differ() {
 }
 
 #[test]
+fn what_one_shard_could_not_settle_and_another_blamed_on_forking_is_no_finding() {
+    let sandbox = Sandbox::new();
+    let edit = |path: &str, change: &dyn Fn(&mut Value)| {
+        let mut value: Value = sandbox.read(path).parse().unwrap();
+        change(&mut value);
+        fs::write(sandbox.path().join(path), value.to_string()).unwrap();
+    };
+    let flags = "--iters 4 --vary none --no-shrink";
+    let [found, _] =
+        ["1/2", "2/2"].map(|slot| shard(&sandbox, slot, flags, &["--", "sh", "-c", "kill -ABRT $$"]));
+    let artefact = json!({"id": found["findings"][0]["id"], "title": "SIGABRT", "count": 2, "of": "fork"});
+    edit("shards/2/summary.json", &|it| (it["findings"], it["artefacts"]) = (json!([]), json!([artefact])));
+    edit("shards/2/run.json", &|it| it["findings"] = json!([]));
+    merge(&sandbox, &["shards"], 1);
+    edit("shards/1/run.json", &|it| it["findings"][0]["status"] = "unconfirmed".into());
+    merge(&sandbox, &["shards"], 1);
+    edit("shards/1/run.json", &|it| it["findings"][0]["witnesses"][0]["depth"] = 0.into());
+    assert_eq!(merge(&sandbox, &["shards"], 0)["artefacts"][0]["count"], 4);
+}
+
+#[test]
 fn a_case_from_another_machine_replays_against_this_checkout() {
     let project = |sandbox: Sandbox| {
         sandbox

@@ -235,3 +235,6 @@ def test_only_what_the_target_names_or_imports_is_sent(tmp_path):
         tmp_path, "app.py", ["--in=input.txt", "/etc/passwd", "v/bin/tool", "x" * 999], []
     )
     assert chosen == {tmp_path / name for name in files}
+    near = {tmp_path / name for name in ("near.py", "native.abi3.so", "pkg/__init__.py", "pkg/table.csv")}
+    assert luggage.choose(tmp_path, "-m", ["near"], []) == near
+    assert luggage.choose(tmp_path, "-c", ["import near"], []) == near

@@ -70,11 +70,13 @@ impl Cluster {
         jobs: Option<usize>,
         out: Option<&Path>,
     ) -> Result<Summary, Error> {
-        if let Some(Err(error)) = spec.script.as_ref().map(std::fs::File::open) {
+        let file = spec.script.as_ref().filter(|script| !["-m", "-c"].contains(&script.as_str()));
+        if let Some(Err(error)) = file.map(std::fs::File::open) {
             return Err(format!("cannot read {}: {error}", spec.script.unwrap_or_default()).into());
         }
         let words = [spec.args, spec.command, spec.load.clone()].concat();
-        let name = Path::new(spec.script.as_ref().or(words.first()).map_or("", String::as_str)).file_stem();
+        let first = file.or(words.first()).filter(|_| spec.script.as_deref() != Some("-c"));
+        let name = Path::new(first.map_or("cluster", String::as_str)).file_stem();
         let name = name.unwrap_or_default().to_string_lossy().into_owned();
         let typed = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
         let shrink_words = options.shrink_time.map(|time| {

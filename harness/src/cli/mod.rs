@@ -11,6 +11,8 @@ mod manual;
 mod merge;
 mod named;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod replay;
 mod report;
 mod run;
@@ -31,6 +33,7 @@ Examples:
   stressrun --iters 5000 repro.py
   stressrun --time 2m -- ./unit_tests --gtest_filter='Pool.*'
   stressrun --load liba.so libb.so
+  stressrun --iters 20k --cluster tcp://scheduler:8786 repro.py
   stressrun replay stressrun-out/repro-7/cases/abort-libvocab-3f2a
 
 Exit status: 0 nothing failed, 1 something failed, 2 it could not run, 130 interrupted.";
@@ -52,26 +55,42 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Hunt for failures, then shrink and save them (the default)
+    #[command(after_help = EXAMPLES)]
     Run(Box<run::Run>),
     /// Run a saved case again
+    #[command(after_help = "Examples:
+  stressrun replay stressrun-out/repro-7/cases/abort-libvocab-3f2a
+  stressrun replay cases/abort-libvocab-3f2a --iters 200 --python .venv-fixed")]
     Replay(replay::Replay),
     /// Run cases as a test suite
+    #[command(after_help = "Examples:
+  stressrun check cases/ --junit results.xml")]
     Check(check::Check),
     /// Compare failure rates across interpreters, packages or builds
     Compare(compare::Compare),
     /// Find the commit or the package version at which a failure rate rose
     Bisect(bisect::Bisect),
     /// Go on shrinking a saved run or case
+    #[command(after_help = "Examples:
+  stressrun shrink stressrun-out/repro-7 --shrink-time 10m")]
     Shrink(shrink::Shrink),
     /// Say why a case fails, or list the hazards in a program that does not
+    #[command(after_help = "Examples:
+  stressrun explain stressrun-out/repro-7/cases/abort-libvocab-3f2a
+  stressrun explain app.py")]
     Explain(explain::Explain),
     /// Print the machine and the libraries that a program loads, or compare two such lists
+    #[command(after_help = "Examples:
+  stressrun env app.py > here.toml
+  stressrun env --diff here.toml there.toml")]
     Env(env::Env),
     /// Write a saved run as Markdown, HTML and CSV
     Report(report::Report),
     /// Join shards, or any runs of one target, into one run
     Merge(merge::Merge),
     /// Say what this machine allows, and how to enable the rest
+    #[command(after_help = "Examples:
+  stressrun doctor --json")]
     Doctor(doctor::Doctor),
     /// Print the script that completes stressrun's flags in a shell
     Completions(manual::Completions),

@@ -73,7 +73,8 @@ impl Pool {
         })
     }
 
-    fn mounting(target: &Target, swaps: &[Swap], jobs: usize) -> Result<Self, ExecError> {
+    /// Without the fallback to ptrace.
+    pub fn mounting(target: &Target, swaps: &[Swap], jobs: usize) -> Result<Self, ExecError> {
         let brief = Brief { target: target.clone(), swaps: swaps.into(), job: 0, shielded: false };
         let started = (0..jobs.max(1)).map(|job| Supervisor::start(&Brief { job, ..brief.clone() }));
         let (supervisors, mut abilities): (Vec<_>, Vec<_>) = started.collect::<Result<_, _>>()?;

@@ -4,7 +4,7 @@ use super::{Error, Options};
 use crate::exec::{Abilities, Executor, Instruments, Pool, Request, Swap, Use, emulator};
 use crate::search::{Halt, Purpose};
 use crate::store::FORMAT;
-use crate::target::{Rules, Target};
+use crate::target::{Rules, Target, uv};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
 
@@ -65,7 +65,7 @@ const NETWORK: [&str; 3] = [
     "docker run --security-opt seccomp=unconfined, or do without: --network none",
 ];
 const MOUNT: [&str; 3] = [
-    "the experiments that confirm a clash between libraries",
+    "confirming a clash between libraries in a target that cannot be traced",
     USER_NAMESPACES,
     "docker run --security-opt seccomp=unconfined --security-opt apparmor=unconfined",
 ];
@@ -98,10 +98,10 @@ pub fn checkup(options: &Options) -> Result<Checkup, Error> {
         Check::new("ptrace", allowed(trace), PTRACE),
         Check::new("personality", allowed(fix_layout), PERSONALITY),
         Check::new("network namespaces", starts(Pool::new(&offline, 1)), NETWORK),
-        Check::new("mount namespaces", starts(Pool::with_swaps(&target, &[swap], 1)), MOUNT),
+        Check::new("mount namespaces", starts(Pool::mounting(&target, &[swap], 1)), MOUNT),
         Check::new("python", python(), PYTHON),
         Check::new("qemu", located(emulator::find().ok()), QEMU),
-        Check::new("uv", located(which::which("uv").ok()), UV),
+        Check::new("uv", located(uv::find_program()), UV),
         Check::new("gdb", located(which::which("gdb").ok()), GDB),
     ];
     Ok(Checkup { format: FORMAT, checks })

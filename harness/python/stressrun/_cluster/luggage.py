@@ -41,8 +41,13 @@ def choose(folder: Path, script: str | None, words: list[str], send: list[str]) 
         is_local = not os.path.isabs(value) or folder in absolute(value).parents
         if is_local and os.path.isfile(absolute(value)) and not is_in_environment(absolute(value)):
             chosen.add(absolute(value))
-    if script is not None:
-        chosen.update(with_local_imports(absolute(script)))
+    if script == "-m":
+        chosen.update(local_imports(folder, {words[0]}))
+    elif script == "-c":
+        chosen.update(local_imports(folder, imported_names(os.fsencode(words[0]))))
+    elif script is not None:
+        path = absolute(script)
+        chosen.update({path}, local_imports(path.parent, imported_names(path.read_bytes())))
     return chosen
 
 
@@ -61,18 +66,17 @@ def files_in(path: Path) -> Iterator[Path]:
         yield from filter(Path.is_file, paths)
 
 
-def with_local_imports(script: Path) -> set[Path]:
-    found, unread = {script}, [script]
-    while unread:
-        for name in imported_names(unread.pop()):
-            new = set(module_files(script.parent, name.split("."))) - found
-            found |= new
-            unread.extend(path for path in new if path.suffix == ".py")
+def local_imports(folder: Path, names: set[str]) -> set[Path]:
+    """The files in `folder` of these modules, and of all that they import in turn."""
+    found: set[Path] = set()
+    while names:
+        new = set(module_files(folder, names.pop().split("."))) - found
+        found |= new
+        names.update(*(imported_names(path.read_bytes()) for path in new if path.suffix == ".py"))
     return found
 
 
-def imported_names(path: Path) -> set[str]:
-    source = path.read_bytes()
+def imported_names(source: bytes) -> set[str]:
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):

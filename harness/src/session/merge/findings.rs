@@ -4,10 +4,10 @@ use super::machines::Machines;
 use super::parts::Part;
 use crate::exec::inspect::Frame;
 use crate::search::hunt::Effect;
-use crate::search::{Finding, Status};
+use crate::search::{Artefact, Finding, Status};
 use crate::stats::Tally;
 use crate::store::merged::Sighting;
-use crate::store::summary::{EffectSummary, Face, FindingSummary};
+use crate::store::summary::{ArtefactSummary, EffectSummary, Face, FindingSummary};
 use crate::triage::Signature;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +19,32 @@ pub struct Bug<'a> {
     ids: BTreeSet<&'a str>,
     /// Each with its place in `parts`. The one that speaks for all comes first.
     members: Vec<(usize, &'a FindingSummary)>,
+}
+
+/// What one run was too short to settle, another may have shown to come from forking or reordering.
+/// As within a hunt, that holds for failures of the same sort, unless some run confirmed them.
+pub fn share_dismissals(parts: &mut [Part]) {
+    let saved = parts.iter().flat_map(|part| &part.saved.findings);
+    let confirmed: BTreeSet<_> = saved.filter(|it| it.status == Status::Confirmed).map(Finding::id).collect();
+    let artefacts = parts.iter().flat_map(|part| &part.summary.artefacts);
+    let artefacts: Vec<_> = artefacts.filter(|it| !confirmed.contains(&it.id)).cloned().collect();
+    for Part { saved, summary, .. } in parts {
+        for finding in saved.findings.iter_mut().filter(|finding| finding.is_live()) {
+            let (id, count) = (finding.id(), finding.count);
+            let explains = |artefact: &&ArtefactSummary| match artefact.of {
+                Artefact::Fork => finding.only_forks_show_it(),
+                Artefact::Dependency => finding.in_written_order == 0,
+                _ => false,
+            };
+            let artefact = artefacts.iter().filter(|it| it.id == id).find(explains);
+            let alone = summary.findings.iter().position(|it| it.id == id && it.faces.is_empty());
+            if let Some((artefact, at)) = artefact.zip(alone) {
+                finding.status = Status::Dismissed(artefact.of);
+                summary.findings.remove(at);
+                summary.artefacts.push(ArtefactSummary { count, ..artefact.clone() });
+            }
+        }
+    }
 }
 
 /// Findings are one bug when they share a signature, or some run showed them to be faces of one.

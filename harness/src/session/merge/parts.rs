@@ -75,6 +75,7 @@ impl Parts {
         for part in read {
             parts.add(part)?;
         }
+        super::findings::share_dismissals(&mut parts.counted);
         // A shard may be missing because another failed, as in a matrix that fails fast.
         if !parts.gaps().is_empty() {
             parts.counted.iter_mut().for_each(|part| part.has_fixed_length = false);

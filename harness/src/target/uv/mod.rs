@@ -3,7 +3,7 @@
 pub mod header;
 mod program;
 
-pub use program::{find_python, versions_between};
+pub use program::{find_program, find_python, versions_between};
 
 use header::{Header, package};
 use program::Uv;

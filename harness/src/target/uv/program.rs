@@ -7,16 +7,19 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
+pub fn find_program() -> Option<PathBuf> {
+    // Under `uv run` and `uvx`, or installed into the same environment as stressrun.
+    let beside = env::current_exe().ok().map(|own| own.with_file_name("uv").into());
+    let names = [env::var_os("UV"), Some("uv".into()), beside];
+    names.into_iter().flatten().find_map(|name| which::which(name).ok())
+}
+
 pub struct Uv(PathBuf);
 
 impl Uv {
     /// `needer` is for the error.
     pub fn find(needer: &str) -> Result<Self, UvError> {
-        // Under `uv run` and `uvx`, or installed into the same environment as stressrun.
-        let beside = env::current_exe().ok().map(|own| own.with_file_name("uv").into());
-        let names = [env::var_os("UV"), Some("uv".into()), beside];
-        let found = names.into_iter().flatten().find_map(|name| which::which(name).ok());
-        found.map(Self).ok_or_else(|| UvError::Absent(needer.into()))
+        find_program().map(Self).ok_or_else(|| UvError::Absent(needer.into()))
     }
 
     pub fn command<const N: usize>(&self, words: [&str; N]) -> Command {
