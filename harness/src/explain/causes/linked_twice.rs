@@ -12,10 +12,19 @@ use crate::explain::{Cause, CauseKind, Inquiry};
 type Twice = (String, [usize; 2]);
 
 const MAX_ALONE: usize = 4;
+const TEARDOWN: [&str; 3] = ["exit", "__run_exit_handlers", "__cxa_finalize"];
 
 pub fn explain(inquiry: &mut Inquiry) -> Found {
     let links = inquiry.links()?;
-    let all = &links.destroyed_twice[..];
+    let failure = &inquiry.subject.failure;
+    // Large packages have such objects and live with them, so the failure must point their way.
+    let is_teardown = failure.is_heap_damage() || has_function(failure.frames(), &TEARDOWN);
+    let is_suspect = |twice: &&Twice| {
+        is_teardown
+            || !is_within_package(twice, &links, &inquiry.owners)
+            || twice.1.iter().any(|&module| links.modules[module].is_in(failure.frames()))
+    };
+    let all = &links.destroyed_twice.iter().filter(is_suspect).cloned().collect::<Vec<_>>()[..];
     if all.is_empty() {
         return Ok(None);
     }
@@ -45,6 +54,11 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
     Ok(None)
 }
 
+fn is_within_package((_, modules): &Twice, links: &Links, owners: &Owners) -> bool {
+    let [first, second] = modules.map(|module| owners.of(&links.modules[module].path));
+    first.is_some() && first == second
+}
+
 fn is_caught_in_the_act(inquiry: &Inquiry, links: &Links) -> bool {
     let failure = &inquiry.subject.failure;
     let is_second_free = failure.heap.as_ref().is_some_and(|heap| heap.misuse == Misuse::DoubleFree)
@@ -70,6 +84,17 @@ fn describe(objects: &[Twice], links: &Links, owners: &Owners) -> Cause {
 }
 
 pub fn hazards(scene: &Scene) -> Vec<Cause> {
+    listed_hazards(scene, false)
+}
+
+/// A package's own tests have run with these.
+pub fn hazards_within_packages(scene: &Scene) -> Vec<Cause> {
+    listed_hazards(scene, true)
+}
+
+fn listed_hazards(scene: &Scene, within_package: bool) -> Vec<Cause> {
     let by_modules = scene.links.destroyed_twice.chunk_by(|a, b| a.1 == b.1);
-    by_modules.map(|objects| describe(objects, scene.links, scene.owners)).collect()
+    let wanted =
+        by_modules.filter(|it| is_within_package(&it[0], scene.links, scene.owners) == within_package);
+    wanted.map(|objects| describe(objects, scene.links, scene.owners)).collect()
 }

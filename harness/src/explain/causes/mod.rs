@@ -60,13 +60,14 @@ pub struct Scene<'s> {
 }
 
 /// The surest to do harm come first.
-pub const HAZARDS: [fn(&Scene) -> Vec<Cause>; 6] = [
+pub const HAZARDS: [fn(&Scene) -> Vec<Cause>; 7] = [
     linked_twice::hazards,
     abi_mismatch::hazards,
     library_clash::hazards,
     symbol_clash::hazards,
     openmp::hazards,
     static_tls::hazards,
+    linked_twice::hazards_within_packages,
 ];
 
 /// Whether it is a whole answer. The other kinds may be the effects of one.
