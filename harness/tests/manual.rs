@@ -43,4 +43,7 @@ fn bash_completes_commands_and_flags_and_leaves_paths_to_itself() {
     assert_eq!(complete("stressrun --shar"), "--shard");
     assert_eq!(complete("stressrun report --format h"), "html");
     assert_eq!(complete("stressrun app"), "");
+    assert_eq!(complete("stressrun run --as"), "");
+    let zsh = sandbox.stressrun(&["completions", "zsh"]).exits(0).stdout;
+    assert!(zsh.contains(r#"commands "$@"; _files"#) && !zsh.contains("$line[2]"), "{zsh}");
 }

@@ -1,7 +1,7 @@
 //! `stressrun completions` and `stressrun man`, both made from the definition of the command line.
 
 use super::{Cli, Error, Exit};
-use clap::{Args, Command, CommandFactory};
+use clap::{Arg, Args, Command, CommandFactory};
 use clap_mangen::Man;
 use std::io;
 
@@ -17,21 +17,35 @@ pub struct Completions {
 
 impl Completions {
     pub fn execute(self) -> Result<Exit, Error> {
+        // zsh would take a command's name for the script's, so there the first word is made to be either.
+        let is_zsh = self.shell == clap_complete::Shell::Zsh;
+        let root = with_only(Cli::command(), |arg| !(arg.is_hide_set() || is_zsh && arg.is_positional()));
+        let root = root.mut_subcommand("run", |run| with_only(run, |arg| !arg.is_hide_set()));
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut for_completion(Cli::command()), "stressrun", &mut script);
-        super::show(&String::from_utf8_lossy(&script)).map(|()| Exit::Passed)
+        clap_complete::generate(self.shell, &mut offering_files(root), "stressrun", &mut script);
+        let script =
+            String::from_utf8_lossy(&script).replace(ZSH_COMMANDS, &format!("{ZSH_COMMANDS}; _files"));
+        super::show(&script).map(|()| Exit::Passed)
     }
 }
 
-/// The generators put a positional's name and help into the script unquoted, and offer files only
-/// where they are told to.
-fn for_completion(command: Command) -> Command {
-    let takes_files = |arg: &clap::Arg| arg.is_positional() && arg.get_possible_values().is_empty();
-    let plain = |arg: clap::Arg| match takes_files(&arg) {
+const ZSH_COMMANDS: &str = r#"_describe -t commands 'stressrun commands' commands "$@""#;
+
+/// The generators offer hidden flags too.
+fn with_only(command: Command, is_kept: impl Fn(&Arg) -> bool) -> Command {
+    let name = if command.has_subcommands() { "stressrun" } else { "run" };
+    Command::new(name)
+        .about(command.get_about().cloned().unwrap_or_default())
+        .args(command.get_arguments().filter(|arg| is_kept(arg)))
+        .subcommands(command.get_subcommands())
+}
+
+fn offering_files(command: Command) -> Command {
+    let offering = |arg: Arg| match arg.is_positional() && arg.get_possible_values().is_empty() {
         true => arg.value_name("PATH").value_hint(clap::ValueHint::AnyPath),
         false => arg,
     };
-    command.mut_args(plain).mut_subcommands(for_completion)
+    command.mut_args(offering).mut_subcommands(offering_files)
 }
 
 /// One page for all commands, so that installing it is one redirection.
