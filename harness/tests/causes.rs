@@ -100,7 +100,7 @@ fn sharing_that_is_harmless_or_meant_is_not_blamed() {
 
 #[test]
 fn a_run_and_its_saved_case_name_the_same_cause() {
-    for name in ["unique_symbol", "destructor_twice_silent", "stale_read"] {
+    for name in ["unique_symbol_load", "destructor_twice_silent", "stale_read"] {
         let (specimen, finding) = hunt_names_the_cause(name, "");
         let case = text(&finding["minimal"]["case"]);
         assert_is_named(
@@ -113,11 +113,14 @@ fn a_run_and_its_saved_case_name_the_same_cause() {
 
 #[test]
 fn causes_that_need_a_factor_are_named() {
-    for name in
-        ["library_clash", "overrun_write", "double_free", "uninitialized_field", "layout_sign", "hash_seed"]
-    {
+    for name in ["overrun_write", "double_free", "uninitialized_field", "layout_sign", "hash_seed"] {
         hunt_names_the_cause(name, "");
     }
+}
+
+#[test]
+fn what_can_be_seen_directly_is_named_without_shrinking() {
+    hunt_names_the_cause("library_clash", "--no-shrink");
 }
 
 #[test]
