@@ -103,7 +103,10 @@ impl Timing {
 
     /// The same timing with exactly the delays that a trial logged.
     pub fn pinned(&self, fired: &[Delay]) -> Self {
-        let delays = fired.iter().take(crate::board::MAX_DELAYS).cloned().collect();
+        // Each process of a trial counts its own visits, so a pause may have been logged several times.
+        let mut seen = std::collections::BTreeSet::new();
+        let distinct = fired.iter().filter(|delay| seen.insert((&delay.site, delay.visit)));
+        let delays = distinct.take(crate::board::MAX_DELAYS).cloned().collect();
         Self { calls: None, lines: None, stall: None, delays, ..*self }
     }
 
