@@ -51,6 +51,7 @@ fn a_property_test_shrinks_to_the_factor_that_matters_and_its_trial_becomes_a_ca
     let Err(TestError::Fail(_, plan)) = result else { panic!("{result:?}") };
     assert_eq!(plan.to_string(), "MODE=bad");
 
+    assert!(runner.save(&runner.run(&plan).unwrap(), sandbox.path()).is_err(), "it holds the user's files");
     runner.save(&runner.run(&plan).unwrap(), sandbox.path().join("crash-1.case")).unwrap();
     let replay = sandbox.with("crash-1", "");
     assert_eq!(

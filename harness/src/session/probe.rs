@@ -7,6 +7,7 @@ use crate::plan::order::inversions;
 use crate::plan::{Plan, Space};
 use crate::search::{Finding, Halt, Status, Trial};
 use crate::store::Knowledge;
+use crate::store::case::Case;
 use crate::store::summary::FindingSummary;
 use crate::target::Target;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -60,6 +61,11 @@ impl Prober {
     }
 
     pub fn save(&mut self, finding: &Finding, folder: &Path, time: Duration) -> Result<(), Error> {
+        // Saving replaces the folder.
+        if !Case::is_at(folder) && std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
+        {
+            return Err(Halt::CannotRun(format!("{} holds files, and is no case", folder.display())).into());
+        }
         let deadline = self.gauge.lab.now().saturating_add(time);
         reduce::keep(&mut self.gauge.lab, finding.clone(), deadline, folder)
     }
