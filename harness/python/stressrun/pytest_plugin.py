@@ -22,7 +22,7 @@ from stressrun import find_binary
 
 OUT = "stressrun-out"
 DEFAULTS = {"iters": 100, "shrink_time": "30s"}
-SETTINGS = ("iters", "time", "vary", "timeout", "jobs", "seed", "shrink_time", "no_network")
+SETTINGS = ("iters", "time", "vary", "timeout", "jobs", "seed", "shrink_time", "no_shrink", "no_network")
 # Names the file in which a trial leaves the reason for a skip.
 SKIP_VARIABLE = "STRESSRUN_PYTEST_SKIP"
 DRIVER = """\

@@ -98,7 +98,7 @@ class TestGroup:
 def test_skips_expected_failures_and_mistakes_keep_their_meaning(project):
     tests = """
 import pytest
-pytestmark = pytest.mark.stress(2, vary=[], shrink_time=0.1)
+pytestmark = pytest.mark.stress(2, vary=[], no_shrink=True)
 ABSENT = True
 
 @pytest.mark.skipif("ABSENT", reason="absent")
