@@ -212,7 +212,7 @@ impl<'a> Examination<'a> {
         // No fingerprint covers Python source.
         let names_lines = timing.lines.is_some() || timing.delays_at(Point::Line).next().is_some();
         let saved = self.current.case.fingerprint.as_ref().filter(|saved| !saved.libraries.is_empty());
-        saved.filter(|_| !self.current.is_edited() && !names_lines).is_some_and(|saved| {
+        saved.filter(|_| !self.current.is_edited && !names_lines).is_some_and(|saved| {
             let now = Fingerprint::of(&lab.target, &lab.libraries).libraries;
             saved.libraries.iter().all(|(name, file)| file.sha256.is_some() && now.get(name) == Some(file))
         })

@@ -14,15 +14,10 @@ pub struct Current {
     pub case: Case,
     /// The user's own script has changed, and runs in place of the shrunk one.
     pub replaced_by: Option<PathBuf>,
-    /// Holds the shrunk script, among links to the originals.
-    stage: Option<TempDir>,
-}
-
-impl Current {
     /// Whether some Python source is known to differ from what the case was saved with.
-    pub fn is_edited(&self) -> bool {
-        self.replaced_by.is_some() || self.stage.is_some()
-    }
+    pub is_edited: bool,
+    /// Holds the shrunk script, among links to the originals.
+    _stage: Option<TempDir>,
 }
 
 impl Located {
@@ -40,14 +35,20 @@ impl Located {
         let mut case = self.with_target(target)?;
         case.file.plan = for_other_steps(&case.file.plan, &case.target);
         case.file.measured = None;
-        Ok(Current { case, replaced_by: Some(name), stage: None })
+        Ok(Current { case, replaced_by: Some(name), is_edited: true, _stage: None })
     }
 
     /// Keeps the shrunk script, and gives it the modules and files that lie beside its original.
     pub fn open_on_originals(self, python: Option<&Path>) -> Result<Current, StoreError> {
         let stage = self.stage().map_err(failed_to("copy", &self.folder))?;
         let script = stage.as_ref().map(|stage| stage.path().join(SCRIPT));
-        Ok(Current { case: self.open_script(script.as_deref(), python)?, replaced_by: None, stage })
+        let is_edited = self.has_stale_copy();
+        Ok(Current {
+            case: self.open_script(script.as_deref(), python)?,
+            replaced_by: None,
+            is_edited,
+            _stage: stage,
+        })
     }
 
     /// The script that was shrunk, if it is to be found.
@@ -55,6 +56,16 @@ impl Located {
         let bundle = self.file.bundle.as_ref()?;
         let original = self.working.join(&bundle.original).canonicalize().ok()?;
         (original.is_file() && original != self.folder.join(SCRIPT)).then_some((bundle, original))
+    }
+
+    fn has_stale_copy(&self) -> bool {
+        self.file.bundle.as_ref().is_some_and(|bundle| {
+            let original = self.working.join(&bundle.original);
+            bundle.copied.iter().any(|name| {
+                let theirs = fs::read(original.with_file_name(name));
+                theirs.is_ok_and(|theirs| fs::read(self.folder.join(name)).ok() != Some(theirs))
+            })
+        })
     }
 
     /// Nothing while the case's own folder is as good: moving a script changes its heap.
@@ -67,14 +78,9 @@ impl Located {
         let original = home.join(original.file_name().unwrap_or_default());
         let has_lost_way =
             original.exists() && repro::with_original(&script, &relative(&original, &self.folder)) != script;
-        let differs = |name: &PathBuf| {
-            let (ours, theirs) = (self.folder.join(name), home.join(name));
-            theirs.exists()
-                && ours.canonicalize().ok() != theirs.canonicalize().ok()
-                && (bundle.linked.contains(name) || fs::read(ours).ok() != fs::read(theirs).ok())
-        };
-        let is_stale = has_lost_way || bundle.copied.iter().chain(&bundle.linked).any(differs);
-        if !self.is_moved && (home == self.folder || !is_stale) {
+        // A new build of what is linked may need other files beside it.
+        let is_whole = bundle.linked.is_empty() && !has_lost_way && !self.has_stale_copy();
+        if !self.is_moved && (home == self.folder || is_whole) {
             return Ok(None);
         }
         let stage = tempfile::Builder::new().prefix("stressrun-").tempdir()?;
