@@ -17,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ ROOT = Path(__file__).resolve().parent.parent
 STRESS = "golang-stress"
 # `stress` knows a hang only by this timeout, which is taken off its time.
 HANG_SECONDS = 1
-REPLAYS = 200
+REPLAYS = 100
 
 
 @dataclass
@@ -130,6 +130,40 @@ def throughput(bench: Bench, options: argparse.Namespace) -> None:
     print(f"| {counts} | {ours:.0f} | {theirs:.0f}, from {loop.runs} runs | {theirs / ours:.1f} |")
 
 
+def seconds_of(command: list[str]) -> float:
+    began = time.monotonic()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return time.monotonic() - began
+
+
+def overhead(bench: Bench, options: argparse.Namespace) -> None:
+    program, runs = str(bench.scratch / "trivial"), options.iters
+    subprocess.run(["cc", "-O2", "-o", program, ROOT / "benches/fork_loop.c"], check=True)
+    alone = replace(bench, jobs=1)
+
+    def ours(bench: Bench, *flags: str) -> float:
+        summary, seconds = bench.ours(bench.scratch, "run", f"--iters={runs}", *flags, "--", program)
+        return float(summary["trials"] / seconds)
+
+    loop = bench.stress(bench.scratch, [program], 4, 600)
+    rates = {
+        f"`stress`, {bench.jobs} jobs": loop.runs / loop.seconds,
+        f"stressrun `--vary none`, {bench.jobs} jobs": ours(bench, "--vary=none"),
+        "`hyperfine`, 1 job": runs
+        / seconds_of(["hyperfine", "-N", "--style=none", f"--runs={runs}", program]),
+        "stressrun `--vary none`, 1 job": ours(alone, "--vary=none"),
+        "Bare fork and wait, 1 job": runs / seconds_of([program, str(runs)]),
+    }
+    # The hash seed is the one factor that costs a trial nothing.
+    ours(alone, "--vary=hash", "--out=forks")
+    lines = map(json.loads, (bench.scratch / "forks/trials.jsonl").read_text().splitlines())
+    forks = [line["micros"] for line in lines if line["purpose"] == "fork"]
+    rates["stressrun's forks, from the order to the exit status, 1 job"] = 1e6 / statistics.mean(forks)
+    print("| Runner | Runs a second |\n|---|--:|")
+    for name, rate in rates.items():
+        print(f"| {name} | {rate:,.0f} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stressrun", type=Path, default=ROOT / "target/release/stressrun")
@@ -145,6 +179,9 @@ def main() -> None:
     command.add_argument("--python", default=sys.executable)
     command.add_argument("--iters", type=int, default=5000)
     command.set_defaults(measure=throughput)
+    command = commands.add_parser("overhead", help="runs a second of a program that does nothing")
+    command.add_argument("--iters", type=int, default=8000)
+    command.set_defaults(measure=overhead)
     options = parser.parse_args()
     if not shutil.which(STRESS):
         sys.exit(f"{STRESS} is not on PATH; Debian has it in golang-golang-x-tools")

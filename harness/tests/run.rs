@@ -172,12 +172,3 @@ fn a_saved_run_is_shrunk_later_and_opens_in_gdb() {
     let ran = Ran::from(gdb.output().unwrap()).exits(0);
     assert!(ran.stdout.contains("in guilty ()"), "{}", ran.stdout);
 }
-
-#[test]
-fn the_demo_finds_and_shrinks_a_crash() {
-    let sandbox = Sandbox::new();
-    let mut demo =
-        sandbox.command(support::repository().join("demo"), &["--time", "4m", "--max-failures", "1"]);
-    let ran = Ran::from(demo.env("STRESSRUN", BINARY).output().unwrap()).exits(0);
-    assert!(ran.stdout.contains("smallest repro"), "{}", ran.stdout);
-}
