@@ -45,7 +45,7 @@ impl Factor {
 /// ```
 /// use stressrun::{Factor, Target};
 ///
-/// let report = Target::command(["sh", "-c", "[ $WORKERS != 0 ]"])
+/// let report = Target::command(["sh", "-c", "[ x$WORKERS != x0 ]"])
 ///     .env("WORKERS", ["0", "4"])
 ///     .vary([Factor::Env])
 ///     .max_failures(1)
