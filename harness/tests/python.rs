@@ -5,8 +5,8 @@ mod support;
 use std::path::PathBuf;
 use support::{Sandbox, items, number, text};
 
-/// `python3`, and one of each version from 3.8 on that pyenv has.
-fn interpreters() -> Vec<String> {
+/// A bare environment for each version from 3.8 on that pyenv has, or else `python3`.
+fn interpreters(sandbox: &Sandbox) -> Vec<String> {
     let home = std::env::home_dir().unwrap_or_default();
     let root = std::env::var_os("PYENV_ROOT").map_or(home.join(".pyenv"), PathBuf::from);
     let installed: Vec<_> = root.join("versions").read_dir().into_iter().flatten().flatten().collect();
@@ -14,7 +14,9 @@ fn interpreters() -> Vec<String> {
         let prefix = format!("3.{minor}.");
         let found =
             installed.iter().find(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))?;
-        Some(found.path().join("bin/python").to_str()?.to_owned())
+        let venv = format!("venv{minor}");
+        sandbox.program(found.path().join("bin/python"), &["-m", "venv", "--without-pip", &venv]).exits(0);
+        Some(sandbox.path().join(venv).join("bin/python").to_str()?.to_owned())
     };
     let found: Vec<_> = (8..=13).filter_map(of_version).collect();
     if found.is_empty() { vec!["python3".into()] } else { found }
@@ -54,7 +56,7 @@ if __name__ == "__main__":
 #[test]
 fn a_script_sees_what_it_would_under_plain_python() {
     let sandbox = Sandbox::new().with("app/script.py", FAITHFUL).with("app/beside.py", "");
-    for python in interpreters() {
+    for python in interpreters(&sandbox) {
         let target = ["--python", &python, "app/script.py", "--flag", "two words"];
         let summary = sandbox.hunt("--iters 12", &target).exits(0).json();
         assert!(items(&summary["artefacts"]).is_empty(), "{python}: {summary:#}");
@@ -78,7 +80,7 @@ fn order_bug() -> Sandbox {
 #[test]
 fn an_order_bug_shrinks_to_a_script_that_fails_under_plain_python() {
     let sandbox = order_bug();
-    for python in interpreters() {
+    for python in interpreters(&sandbox) {
         let flags = "--time 4m --max-failures 1 --vary order";
         let summary = sandbox.hunt(flags, &["--python", &python, "app.py"]).exits(1).json();
         let finding = &summary["findings"][0];
