@@ -34,9 +34,10 @@ impl Next {
                 b"pthread_cond_clockwait" if !glibc_is_at_least(b"2.30") => return,
                 b"_dl_find_object" if !glibc_is_at_least(b"2.35") => return,
                 // Older glibc's `dlsym` gives the condition variables of before 2003.
-                b"pthread_cond_wait" | b"pthread_cond_timedwait" | b"pthread_cond_signal" | b"pthread_cond_broadcast" => {
-                    sys::dlvsym(RTLD_NEXT, name.as_ptr(), c"GLIBC_2.3.2".as_ptr())
-                }
+                b"pthread_cond_wait"
+                | b"pthread_cond_timedwait"
+                | b"pthread_cond_signal"
+                | b"pthread_cond_broadcast" => sys::dlvsym(RTLD_NEXT, name.as_ptr(), c"GLIBC_2.3.2".as_ptr()),
                 _ => sys::dlsym(RTLD_NEXT, name.as_ptr()),
             }
         };

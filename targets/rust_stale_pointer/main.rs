@@ -37,10 +37,7 @@ impl Cache {
 }
 
 fn main() {
-    let mut cache = Cache {
-        entries: Vec::new(),
-        recent: std::ptr::null(),
-    };
+    let mut cache = Cache { entries: Vec::new(), recent: std::ptr::null() };
     cache.insert(4096);
     assert_eq!(black_box(&mut cache).evict(), 0);
     assert!(black_box(&cache).recent_size().unwrap_or(0) <= 4096);

@@ -27,10 +27,24 @@ pub struct Guards {
 
 impl Guards {
     pub const fn new() -> Self {
-        Self { mapped: None, next_page: 0, next_record: 0, placed: 0, live: 0, live_bytes: 0, seen: [0; 1024] }
+        Self {
+            mapped: None,
+            next_page: 0,
+            next_record: 0,
+            placed: 0,
+            live: 0,
+            live_bytes: 0,
+            seen: [0; 1024],
+        }
     }
 
-    pub fn place(&mut self, size: usize, align: usize, caller: Caller, table: &mut Table) -> Option<(usize, Home)> {
+    pub fn place(
+        &mut self,
+        size: usize,
+        align: usize,
+        caller: Caller,
+        table: &mut Table,
+    ) -> Option<(usize, Home)> {
         let size = size as u64;
         if !self.has_room() || !self.samples(size, caller) || !*self.mapped.get_or_insert_with(map_areas) {
             return None;

@@ -32,7 +32,11 @@ pub fn watch(path: *const c_char) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __cxa_atexit(destructor: *mut c_void, object: *mut c_void, module: *mut c_void) -> c_int {
+unsafe extern "C" fn __cxa_atexit(
+    destructor: *mut c_void,
+    object: *mut c_void,
+    module: *mut c_void,
+) -> c_int {
     if let Some(first) = earlier_module(object, module).filter(|&first| first != module) {
         note(object, [first, module]);
     }
@@ -73,7 +77,8 @@ fn note(object: *mut c_void, modules: [*mut c_void; 2]) -> Option<()> {
     };
     // SAFETY: the loader's names are C strings.
     let text = |name: *const c_char| (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_bytes());
-    let fields = [text(place(object)?.symbol)?, text(place(modules[0])?.file)?, text(place(modules[1])?.file)?];
+    let fields =
+        [text(place(object)?.symbol)?, text(place(modules[0])?.file)?, text(place(modules[1])?.file)?];
     let notes = Notes::open(PATH.load(Relaxed))?;
     for (field, end) in fields.into_iter().zip([b"\t", b"\t", b"\n"]) {
         notes.write(field);

@@ -50,7 +50,8 @@ unsafe extern "C" {
 
 pub fn watch(path: *const c_char) {
     PATH.store(path.cast_mut(), Relaxed);
-    let action = Action { handler: on_fault, mask: [0; 16], flags: SIGINFO_NODEFER_RESETHAND_ONSTACK, restorer: 0 };
+    let action =
+        Action { handler: on_fault, mask: [0; 16], flags: SIGINFO_NODEFER_RESETHAND_ONSTACK, restorer: 0 };
     for signal in SIGNALS {
         // SAFETY: the structure has glibc's layout, and the handler makes only system calls.
         unsafe { sigaction(signal, &action, null_mut()) };
@@ -62,7 +63,8 @@ extern "C" fn on_fault(signal: c_int, info: &Info, context: &Context) {
     let (process, thread) = (sys::pid() as u64, unsafe { sys::call(GETTID, []) } as u64);
     if let Some(notes) = Notes::open(PATH.load(Relaxed)) {
         let (is_fault, Context { rip, rsp, rbp, .. }) = (u64::from(info.code > 0), context);
-        let numbers = [process, thread, signal as u64, is_fault, info.address, *rip, *rsp, *rbp, sys::thread()];
+        let numbers =
+            [process, thread, signal as u64, is_fault, info.address, *rip, *rsp, *rbp, sys::thread()];
         notes.write(b"fault");
         for number in numbers {
             let digit = |at: usize| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15];
