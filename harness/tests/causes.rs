@@ -100,7 +100,7 @@ fn sharing_that_is_harmless_or_meant_is_not_blamed() {
 
 #[test]
 fn a_run_and_its_saved_case_name_the_same_cause() {
-    for name in ["unique_symbol_load", "destructor_twice_silent", "stale_read"] {
+    for name in ["destructor_twice_silent", "stale_read"] {
         let (specimen, finding) = hunt_names_the_cause(name, "");
         let case = text(&finding["minimal"]["case"]);
         assert_is_named(

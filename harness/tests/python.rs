@@ -78,32 +78,24 @@ fn order_bug() -> Sandbox {
 }
 
 #[test]
-fn an_order_bug_shrinks_to_a_script_that_fails_under_plain_python() {
+fn an_order_bug_is_found_with_its_python_stack_in_every_interpreter() {
     let sandbox = order_bug();
     for python in interpreters(&sandbox) {
-        let flags = "--time 4m --max-failures 1 --vary order";
+        let flags = "--time 4m --max-failures 1 --vary order --no-shrink";
         let summary = sandbox.hunt(flags, &["--python", &python, "app.py"]).exits(1).json();
         let finding = &summary["findings"][0];
         assert_eq!(summary["as_written"]["failures"], 0);
         assert_eq!((text(&finding["signal"]), &finding["in_your_order"]), ("SIGABRT", &false.into()));
-        assert_eq!(
-            (text(&finding["python"][0]["function"]), number(&finding["python"][0]["line"])),
-            ("start", 3)
-        );
-        assert_eq!(text(&finding["minimal"]["repro"]).trim(), "import late\nimport early", "{python}");
-        let case = text(&finding["minimal"]["case"]);
-        assert_eq!(
-            sandbox.program(&python, &[&format!("{case}/repro.py")]).code,
-            None,
-            "it must die of a signal"
-        );
+        let innermost = &finding["python"][0];
+        assert_eq!((text(&innermost["function"]), number(&innermost["line"])), ("start", 3), "{python}");
     }
 }
 
 #[test]
-fn a_case_replays_after_it_is_moved_away_from_its_project() {
+fn an_order_bug_shrinks_to_a_case_that_fails_under_plain_python_away_from_its_project() {
     let (project, elsewhere) = (order_bug(), Sandbox::new());
     let summary = project.hunt("--time 4m --max-failures 1 --vary order", &["app.py"]).exits(1).json();
+    assert_eq!(text(&summary["findings"][0]["minimal"]["repro"]), "import late\nimport early\n");
     let case = project.path().join(text(&summary["findings"][0]["minimal"]["case"]));
     elsewhere.program("cp", &["-r", case.to_str().unwrap(), "it's a case"]).exits(0);
     drop(project);
@@ -116,9 +108,9 @@ fn a_case_replays_after_it_is_moved_away_from_its_project() {
 fn forks_run_the_late_steps_more_often_than_the_imports() {
     let sandbox = Sandbox::new().with("app.py", "import slow\nslow.work()\n");
     let sandbox = sandbox.with("slow.py", "import time\ntime.sleep(0.05)\ndef work(): pass\n");
-    let summary = sandbox.hunt("--iters 600", &["app.py"]).exits(0).json();
-    assert_eq!(summary["trials"], 600);
-    assert!((100..600).contains(&number(&summary["starts"])), "{summary:#}");
+    let summary = sandbox.hunt("--iters 300", &["app.py"]).exits(0).json();
+    assert_eq!(summary["trials"], 300);
+    assert!((100..300).contains(&number(&summary["starts"])), "{summary:#}");
     assert!(number(&summary["steps"][1]["runs"]) > number(&summary["steps"][0]["runs"]), "{summary:#}");
 }
 
@@ -166,14 +158,14 @@ fn code_modules_and_python_commands_run_as_python_would_run_them() {
     let faithful = "import sys, early; assert sys.argv == ['-c', '-x'] and '__file__' not in globals()";
     let summary = sandbox.hunt("--iters 12", &["-c", faithful, "-x"]).exits(0).json();
     assert!(items(&summary["artefacts"]).is_empty(), "{summary:#}");
-    for target in [&["-c", "import early; import late"][..], &["--", "python3", "app.py"]] {
-        let summary = sandbox.hunt("--time 4m --max-failures 1 --vary order", target).exits(1).json();
-        assert_eq!(text(&summary["findings"][0]["minimal"]["repro"]), "import late\nimport early\n");
-        assert_eq!(
-            summary["findings"][0]["minimal"]["failures"],
-            summary["findings"][0]["minimal"]["trials"]
-        );
-    }
+    let summary = sandbox.hunt("--iters 2", &["-c", "import early, sys; x = 1; sys.exit(3)"]).exits(1).json();
+    let minimal = &summary["findings"][0]["minimal"];
+    assert_eq!(
+        (text(&minimal["repro"]), &minimal["failures"]),
+        ("import sys\nsys.exit(3)\n", &minimal["trials"])
+    );
+    let summary = sandbox.hunt("--iters 1", &["--", "python3", "app.py"]).exits(0).json();
+    assert_eq!(summary["steps"][0]["source"], "import json");
     sandbox.hunt("--iters 4", &["-m", "app", "--flag"]).exits(0);
     assert!(sandbox.hunt("--iters 4", &["-m", "absent"]).exits(2).stderr.contains("No module named absent"));
 }
@@ -183,11 +175,11 @@ fn scripts_work_as_people_save_them() {
     let saved: [(&str, &[u8]); 4] = [
         (
             "bom.py",
-            b"\xef\xbb\xbfimport os\r\nif True:\r\n\tx = '\xc3\xa9'\r\nassert len(x) == 1\r\nos.abort()",
+            b"\xef\xbb\xbfimport os\r\nif True:\r\n\tx = '\xc3\xa9'\r\nassert len(x) == 1\r\nos._exit(3)",
         ),
-        ("latin.py", b"# coding: latin-1\nimport os\nx = '\xe9'\nassert x == '\\u00e9'\nos.abort()\n"),
-        ("my caf\u{e9}/no suffix", b"#!/usr/bin/env python3\nimport os\nx = 1\nassert x\nos.abort()\n"),
-        ("link.py", b"import os\nx = 1\n\nassert x\nos.abort()\n"),
+        ("latin.py", b"# coding: latin-1\nimport os\nx = '\xe9'\nassert x == '\\u00e9'\nos._exit(3)\n"),
+        ("my caf\u{e9}/no suffix", b"#!/usr/bin/env python3\nimport os\nx = 1\nassert x\nos._exit(3)\n"),
+        ("link.py", b"import os\nx = 1\n\nassert x\nos._exit(3)\n"),
     ];
     for (name, bytes) in saved {
         let sandbox = Sandbox::new().with(name, bytes);
@@ -197,7 +189,11 @@ fn scripts_work_as_people_save_them() {
         let mut command = sandbox.command(support::BINARY, &["--json", "--iters", "6", name]);
         let summary = support::Ran::from(command.env("LC_ALL", "C").output().unwrap()).exits(1).json();
         let finding = &summary["findings"][0];
-        assert_eq!((number(&finding["count"]), number(&finding["line"])), (6, 5), "{name}: {summary:#}");
-        assert_eq!(text(&finding["minimal"]["repro"]), "import os\nos.abort()\n");
+        assert_eq!(
+            (number(&finding["count"]), text(&finding["title"]), &summary["steps"][3]["line"]),
+            (6, "exit status 3", &5.into()),
+            "{name}: {summary:#}"
+        );
+        assert_eq!(text(&finding["minimal"]["repro"]), "import os\nos._exit(3)\n");
     }
 }

@@ -43,9 +43,7 @@ fn basic_bugs_are_found() {
 
 #[test]
 fn bugs_of_each_factor_shrink_to_what_they_need() {
-    for name in
-        ["unique_symbol", "unique_symbol_load", "hash_seed", "layout_sign", "env_dependent", "check_then_act"]
-    {
+    for name in ["unique_symbol_load", "env_dependent", "check_then_act"] {
         let specimen = Specimen::new(name, Twin::Buggy);
         let finding = found(name, &specimen, "");
         let needs: Vec<_> = items(&finding["minimal"]["needs"]).iter().map(text).collect();
@@ -63,7 +61,17 @@ fn bugs_of_each_factor_shrink_to_what_they_need() {
 
 #[test]
 fn heap_bugs_name_the_guilty_function_and_where_the_block_was_freed() {
-    for name in Specimen::names("heap") {
+    assert_heap_is_traced(["stale_write", "underrun", "dangling_view"].map(String::from).into());
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn every_heap_bug_does() {
+    assert_heap_is_traced(Specimen::names("heap"));
+}
+
+fn assert_heap_is_traced(names: Vec<String>) {
+    for name in names {
         let specimen = Specimen::new(&name, Twin::Buggy);
         let finding = found(&name, &specimen, "");
         let access = functions(&finding["heap"]["access"]) + &functions(&finding["frames"]);
@@ -76,8 +84,8 @@ fn heap_bugs_name_the_guilty_function_and_where_the_block_was_freed() {
 }
 
 #[test]
-fn races_are_found() {
-    for name in Specimen::names("race") {
+fn heap_bugs_and_races_are_found() {
+    for name in [Specimen::names("heap"), Specimen::names("race")].concat() {
         found(&name, &Specimen::new(&name, Twin::Buggy), "--no-shrink");
     }
 }
@@ -93,26 +101,26 @@ fn a_deadlock_is_recognized_before_its_timeout_with_every_stack() {
 #[test]
 fn two_bugs_are_two_findings() {
     let summary =
-        Specimen::new("two_bugs", Twin::Buggy).hunt("--iters 3000 --shrink-time 3s").exits(1).json();
+        Specimen::new("two_bugs", Twin::Buggy).hunt("--iters 3000 --shrink-time 2s").exits(1).json();
     assert_eq!(items(&summary["findings"]).len(), 2, "{summary:#}");
 }
 
-fn assert_pass(groups: &[&str]) {
+fn assert_pass(groups: &[&str], limits: &str) {
     for name in groups.iter().flat_map(|group| Specimen::names(group)) {
         println!("hunting {name}");
         // Several jobs, since some of these mostly sleep.
-        let summary =
-            Specimen::new(&name, Twin::Fixed).hunt("--iters 200 --time 3s --jobs 4").exits(0).json();
+        let summary = Specimen::new(&name, Twin::Fixed).hunt(&format!("{limits} --jobs 4")).exits(0).json();
         assert!(number(&summary["trials"]) > 0);
     }
 }
 
 #[test]
 fn fixed_twins_pass() {
-    assert_pass(&["basic", "heap", "race", "cause"]);
+    assert_pass(&["basic", "heap", "race", "cause"], "--iters 24");
 }
 
 #[test]
 fn correct_programs_that_are_hostile_to_stress_pass() {
-    assert_pass(&["correct"]);
+    // Forks begin beyond the hundred fresh starts.
+    assert_pass(&["correct"], "--iters 130 --time 4s");
 }

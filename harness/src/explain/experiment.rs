@@ -192,7 +192,8 @@ impl<'a> Inquiry<'_, 'a> {
             }
             let is_slow = self.lab.now() - began > PATIENCE;
             if results.reaches(if is_slow { SIGNIFICANT } else { BEYOND_DOUBT }) && sham_shows_it
-                || is_slow && claim != Claim::Cures && first >= 4 * LEAST_PAIRS
+                || is_slow && claim == Claim::Lowers && first >= 4 * LEAST_PAIRS
+                || is_slow && claim != Claim::Cures && first >= 12 * LEAST_PAIRS
                 || results.treated.trials >= 4 * LEAST_PAIRS && results.treated.passes() == 0
                 || self.lab.now()
                     >= self.deadline

@@ -152,7 +152,8 @@ impl Shrinker<'_, '_> {
     fn guard(&mut self, plan: &Plan, heap: Heap, may_overrun: bool) -> Result<Option<(Plan, Failure)>, Halt> {
         for guard in [Guard::After, Guard::Before].into_iter().chain(may_overrun.then_some(Guard::Flush)) {
             let heap = Heap { guard: Some(guard), sites: heap.sites, sizes: heap.sizes, ..Heap::default() };
-            let guarded = plan.changed(|plan| plan.alloc.heap = Some(heap));
+            let onset = plan.onset.or(self.first_step(plan));
+            let guarded = plan.changed(|plan| (plan.alloc.heap, plan.onset) = (Some(heap), onset));
             if let Some(failure) =
                 self.look(&guarded, |failure| failure.heap.as_ref().is_some_and(|heap| heap.exact))?
             {
@@ -162,11 +163,14 @@ impl Shrinker<'_, '_> {
         Ok(None)
     }
 
+    /// Where watching begins, since the interpreter's own start would use up the guard pages.
+    fn first_step(&self, plan: &Plan) -> Option<usize> {
+        plan.sequence(self.lab.space.steps.len()).first().copied().filter(|_| self.lab.space.has_agent())
+    }
+
     fn with_heap(&self, plan: &Plan, heap: Heap) -> Plan {
         let python = (self.lab.space.family != Family::Libraries).then_some(PythonMalloc::Malloc);
-        // The interpreter's own start would use up the guard pages.
-        let first =
-            plan.sequence(self.lab.space.steps.len()).first().copied().filter(|_| self.lab.space.has_agent());
+        let first = self.first_step(plan);
         plan.changed(|plan| {
             plan.alloc = Alloc { python, heap: Some(heap), ..Alloc::default() };
             plan.onset = first;

@@ -179,7 +179,7 @@ impl<'l, 'a> Shrinker<'l, 'a> {
         // Cuts mostly keep a failure or end it. Only pauses wear its rate down by degrees.
         let (closeness, odds_for_high) = match (is_rich, self.plan.has(Factor::Timing)) {
             (true, true) => (0.8, 200.0),
-            (true, false) => (0.3, 200.0),
+            (true, false) => (0.6, 200.0),
             (false, _) => (0.3, 25.0),
         };
         SequentialTest {
