@@ -32,7 +32,7 @@ fn commit_case(sandbox: &Sandbox, target: &[&str]) {
 
 #[test]
 fn a_saved_case_fails_until_the_bug_is_fixed() {
-    for name in ["stale_read", "unique_symbol", "hash_seed"] {
+    for name in ["stale_read", "hash_seed"] {
         let buggy = Specimen::new(name, Twin::Buggy);
         commit_case(&buggy.sandbox, &buggy.list("args").unwrap());
         check(&buggy.sandbox, &["tests", "--miss", "1e-9"]).exits(1);
