@@ -123,7 +123,13 @@ fn allocate(size: usize, align: usize, moves: u8, caller: Caller) -> Option<usiz
 
 fn allocate_watched(size: usize, align: usize, moves: u8, caller: Caller) -> Option<usize> {
     let log = &state::board_after_onset()?.log;
-    IN_USE.store(true, Relaxed);
+    if !IN_USE.load(Relaxed) {
+        IN_USE.store(true, Relaxed);
+        // glibc sets its allocator up in the first call, and counts on that coming before any second
+        // thread. Guarded blocks never reach it.
+        // SAFETY: the block is freed once.
+        unsafe { next::free.call(next::malloc.call(1, 0, 0, 0), 0, 0, 0) };
+    }
     let guarded = match settings().guard {
         0 => None,
         _ => HEAP.with(|heap| heap.guards.place(size, align, caller, &mut heap.table)).flatten(),
