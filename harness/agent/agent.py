@@ -4,6 +4,7 @@ It imports only built-in modules that every interpreter has loaded by now, holds
 while a step runs, and keeps its own names out of `__main__`. The supervisor calls `main`.
 """
 
+import _signal  # type: ignore[import-not-found, unused-ignore]
 import _thread
 import posix
 import sys
@@ -90,17 +91,22 @@ def serve_forks(orders: str, replies: str) -> None:
     reader = posix.open(orders, posix.O_RDONLY)
     writer = posix.open(replies, posix.O_WRONLY)
     try:
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
         # A fork would lose the script's threads, and wait for them in vain.
         posix.write(writer, _thread._count().to_bytes(4, "little"))
-        while posix.read(reader, 1):
+        while order := posix.read(reader, 1):
             child = posix.fork()
             if child == 0:
                 posix.close(reader)
                 posix.close(writer)
                 posix.setpgid(0, 0)
+                _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
                 return
-            posix.write(writer, child.to_bytes(4, "little"))
-            posix.write(writer, posix.waitpid(child, 0)[1].to_bytes(4, "little"))
+            if order == b"\0":
+                posix.write(writer, child.to_bytes(4, "little"))
+                posix.write(writer, posix.waitpid(child, 0)[1].to_bytes(4, "little"))
+            else:
+                posix.waitpid(child, 0)
     except BaseException:
         pass
     posix._exit(0)

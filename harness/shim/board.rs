@@ -154,6 +154,8 @@ pub const FLAG_CONCURRENT: u32 = 1;
 pub const FLAG_OWN_ALLOCATOR: u32 = 1 << 1;
 /// A library was loaded with `RTLD_DEEPBIND`, and so frees past whatever is preloaded.
 pub const FLAG_DEEPBIND: u32 = 1 << 3;
+/// The target asked one library for an allocator function, and so goes past any other allocator.
+pub const FLAG_LOOKED_UP: u32 = 1 << 4;
 /// A fork caught the shim's heap halfway through a change, so a failure proves nothing.
 pub const FLAG_TORN: u32 = 1 << 2;
 

@@ -34,15 +34,29 @@ impl Next {
                 b"pthread_cond_clockwait" if !glibc_is_at_least(b"2.30") => return,
                 b"_dl_find_object" if !glibc_is_at_least(b"2.35") => return,
                 // Older glibc's `dlsym` gives the condition variables of before 2003.
-                b"pthread_cond_wait"
+                b"pthread_cond_init"
+                | b"pthread_cond_destroy"
+                | b"pthread_cond_wait"
                 | b"pthread_cond_timedwait"
                 | b"pthread_cond_signal"
                 | b"pthread_cond_broadcast" => sys::dlvsym(RTLD_NEXT, name.as_ptr(), c"GLIBC_2.3.2".as_ptr()),
-                _ => sys::dlsym(RTLD_NEXT, name.as_ptr()),
+                b"dlsym" => sys::dlvsym(RTLD_NEXT, name.as_ptr(), c"GLIBC_2.2.5".as_ptr()),
+                _ => look_up(RTLD_NEXT as usize, name) as *mut c_void,
             }
         };
         self.0.store(address as usize, Relaxed);
     }
+}
+
+/// glibc's own `dlsym`, as called from the shim.
+///
+/// # Safety
+/// The handle must be one that `dlsym` takes.
+#[inline(never)]
+pub unsafe fn look_up(handle: usize, name: &CStr) -> usize {
+    // SAFETY: the caller vouches for the handle. `dlsym` goes by its return address, so this must not
+    // become a jump.
+    core::hint::black_box(unsafe { dlsym.call(handle, name.as_ptr() as usize, 0, 0) })
 }
 
 /// Every glibc that can load the shim has a minor version of two digits.
@@ -70,12 +84,12 @@ macro_rules! next {
 }
 
 next! {
-    free, malloc, calloc, realloc, memalign, posix_memalign, aligned_alloc, malloc_usable_size,
+    dlsym, free, malloc, calloc, realloc, memalign, posix_memalign, aligned_alloc, malloc_usable_size,
     pthread_create, pthread_join, pthread_once,
     pthread_mutex_lock, pthread_mutex_trylock, pthread_mutex_unlock,
     pthread_rwlock_rdlock, pthread_rwlock_wrlock, pthread_rwlock_unlock,
     pthread_cond_wait, pthread_cond_timedwait, pthread_cond_clockwait,
-    pthread_cond_signal, pthread_cond_broadcast,
+    pthread_cond_init, pthread_cond_destroy, pthread_cond_signal, pthread_cond_broadcast,
     sem_wait, sem_trywait, sem_post,
     syscall, dlopen, dlclose, fork, _dl_find_object, _r_debug,
 }

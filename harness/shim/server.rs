@@ -1,8 +1,8 @@
 //! Pauses a command before `main` and forks it once for each trial.
 //!
-//! The server replies with 32-bit integers: zero when it is ready, then for each byte that it
-//! reads, the child's process ID and its wait status. The agent speaks the same protocol, and
-//! refuses with another number than zero.
+//! The server replies with 32-bit integers: zero when it is ready, and then it forks for each byte that
+//! it reads. After a zero byte it gives the child's process ID and its wait status, which a tracer would
+//! know already. The agent speaks the same protocol, and refuses with another number than zero.
 
 use crate::{next, state, sys};
 use core::sync::atomic::Ordering::Relaxed;
@@ -20,24 +20,27 @@ pub fn serve_if_asked() {
         // SAFETY: the kernel reads the four bytes of `value`.
         unsafe { sys::call(sys::WRITE, [replies, &raw const value as usize, 4]) };
     };
+    // A handler of the target's must not hear of trials, and each signal would be a stop for the tracer.
+    let mask = sys::block_child_signal();
     reply(0);
-    let mut word = 0_i32;
-    let word_at = &raw mut word as usize;
-    // SAFETY: the kernel writes at most four bytes into `word`, and `fork` takes no arguments.
+    let (mut order, mut status) = (0_u8, 0_i32);
+    let (order_at, status_at) = (&raw mut order as usize, &raw mut status as usize);
+    // SAFETY: the kernel writes only `order` and `status`, and `fork` takes no arguments.
     unsafe {
-        while retry(|| sys::call(sys::READ, [orders, word_at, 1])) == 1 {
+        while retry(|| sys::call(sys::READ, [orders, order_at, 1])) == 1 {
             let child = next::fork.call(0, 0, 0, 0) as i32;
             if child == 0 {
                 sys::close(orders);
                 sys::close(replies);
                 sys::call(sys::SETPGID, [0, 0]);
-                return;
+                return sys::set_signal_mask(mask);
             }
-            reply(child);
-            if child < 0 || retry(|| sys::call(sys::WAIT4, [child as usize, word_at])) < 0 {
+            let tell = |value| (order == 0).then(|| reply(value));
+            tell(child);
+            if child < 0 || retry(|| sys::call(sys::WAIT4, [child as usize, status_at])) < 0 {
                 break;
             }
-            reply(word);
+            tell(status);
         }
         sys::call(sys::EXIT_GROUP, [0]);
     }

@@ -3,13 +3,14 @@
 use crate::board::{self, Board, Settings};
 use crate::{heap, next, sys};
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 const BOARD_AT: u64 = 0x3000_0000_0000;
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static BOARD: AtomicPtr<Board> = AtomicPtr::new(core::ptr::null_mut());
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+static PROCESS: AtomicI32 = AtomicI32::new(0);
 static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
 /// A copy, because a snapshot outlives the settings that it began with. All zeroes ask for nothing.
 static mut SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
@@ -33,6 +34,7 @@ fn start_once() {
     }
     let Some(board) = join() else { return };
     BOARD.store(board, Relaxed);
+    PROCESS.store(sys::pid(), Relaxed);
     MAIN_THREAD.store(sys::thread(), Relaxed);
     take_settings();
     shift_layout(settings());
@@ -72,9 +74,15 @@ fn take_settings() {
 
 /// Runs in the child of every fork.
 pub extern "C" fn after_fork() {
+    PROCESS.store(sys::pid(), Relaxed);
     MAIN_THREAD.store(sys::thread(), Relaxed);
     heap::after_fork();
     take_settings();
+}
+
+/// Whether this is a fork in which [`after_fork`] has yet to run.
+pub fn is_new_fork() -> bool {
+    PROCESS.load(Relaxed) != sys::pid()
 }
 
 pub fn board() -> Option<&'static Board> {

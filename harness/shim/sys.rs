@@ -15,6 +15,7 @@ unsafe extern "C" {
     pub fn getauxval(kind: u64) -> u64;
     /// By the name that tcmalloc does not replace.
     pub fn __sbrk(increment: isize) -> *mut c_void;
+    #[allow(dead_code, reason = "the shim has its own, and the witness calls this")]
     pub fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
     pub fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
     pub fn dlerror() -> *const c_char;
@@ -34,6 +35,7 @@ pub const OPEN: usize = 2;
 const CLOSE: usize = 3;
 const MMAP: usize = 9;
 const MUNMAP: usize = 11;
+const RT_SIGPROCMASK: usize = 14;
 const SCHED_YIELD: usize = 24;
 const NANOSLEEP: usize = 35;
 const GETPID: usize = 39;
@@ -49,7 +51,6 @@ pub const PROT_READ_WRITE: usize = 3;
 pub const MAP_SHARED: usize = 1;
 /// Private, anonymous, and with no swap reserved.
 pub const MAP_SCRATCH: usize = 0x4022;
-pub const MAP_FIXED: usize = 0x10;
 pub const MAP_FIXED_NOREPLACE: usize = 0x10_0000;
 
 /// Returns the result, or a negated error number.
@@ -69,17 +70,17 @@ pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> isiz
 }
 
 /// # Safety
-/// With `MAP_FIXED`, the range must be the shim's own.
+/// The flags must not replace a mapping.
 pub unsafe fn map(at: u64, len: u64, protection: usize, flags: usize, fd: usize) -> Option<u64> {
-    // SAFETY: no other flag replaces a mapping.
+    // SAFETY: the caller vouches for the flags.
     let result = unsafe { call(MMAP, [at as usize, len as usize, protection, flags, fd, 0]) };
     u64::try_from(result).ok().filter(|&address| at == 0 || address == at)
 }
 
 /// Maps zeroed memory at exactly `at`, unless something is there already.
-pub fn claim(at: u64, len: u64, protection: usize) -> Option<u64> {
+pub fn claim(at: u64, len: u64) -> Option<u64> {
     // SAFETY: nothing is replaced.
-    unsafe { map(at, len, protection, MAP_SCRATCH | MAP_FIXED_NOREPLACE, usize::MAX) }
+    unsafe { map(at, len, PROT_READ_WRITE, MAP_SCRATCH | MAP_FIXED_NOREPLACE, usize::MAX) }
 }
 
 /// # Safety
@@ -104,6 +105,21 @@ pub fn close(fd: usize) {
 pub fn pid() -> i32 {
     // SAFETY: no memory is involved.
     unsafe { call(GETPID, []) as i32 }
+}
+
+/// Blocks `SIGCHLD` in this thread, and returns the mask that was in force.
+pub fn block_child_signal() -> u64 {
+    const SIG_BLOCK: usize = 0;
+    let (child, mut before) = (1_u64 << 16, 0_u64);
+    // SAFETY: the kernel reads one mask and writes the other.
+    unsafe { call(RT_SIGPROCMASK, [SIG_BLOCK, &raw const child as usize, &raw mut before as usize, 8]) };
+    before
+}
+
+pub fn set_signal_mask(mask: u64) {
+    const SIG_SETMASK: usize = 2;
+    // SAFETY: the kernel reads the mask.
+    unsafe { call(RT_SIGPROCMASK, [SIG_SETMASK, &raw const mask as usize, 0, 8]) };
 }
 
 pub fn yield_now() {

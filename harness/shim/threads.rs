@@ -61,6 +61,23 @@ fn around(call: Call, next: &Next, [a, b, c, d]: [usize; 4], from: usize) -> usi
     result
 }
 
+// A library that names no symbol versions, or old ones, gets glibc's condition variables of before 2003.
+// The wrappers above give it today's, so these two must as well.
+export!(pthread_cond_init => cond_init);
+export!(pthread_cond_destroy => cond_destroy);
+
+extern "C" fn cond_init(condition: usize, options: usize) -> usize {
+    state::start();
+    // SAFETY: these are the caller's own arguments.
+    unsafe { next::pthread_cond_init.call(condition, options, 0, 0) }
+}
+
+extern "C" fn cond_destroy(condition: usize) -> usize {
+    state::start();
+    // SAFETY: this is the caller's own argument.
+    unsafe { next::pthread_cond_destroy.call(condition, 0, 0, 0) }
+}
+
 export!(fork => fork_wrapper);
 
 extern "C" fn fork_wrapper(_: usize, _: usize, _: usize, _: usize, from: usize) -> usize {

@@ -1,11 +1,12 @@
 //! The ways into this crate's parsers, for the targets in fuzz/. Each must bear any bytes.
 
 use crate::exec::{End, Outcome, Output};
-use crate::plan::{Factor, Plan, Rng, Space};
-use crate::store::SavedRun;
+use crate::plan::{Choices, Plan, Rng, Space};
 use crate::store::case::{CaseFile, Repro};
 use crate::store::fingerprint::FingerprintFile;
+use crate::store::history::PastTrial;
 use crate::store::summary::Summary;
+use crate::store::{SavedRun, Terms};
 use crate::target::uv::header::{self, Header};
 use crate::target::{Program, Rules, Script, Step, StepKind, Target};
 use crate::triage::{Triage, Verdict, is_clash};
@@ -36,9 +37,10 @@ pub fn output(data: &[u8]) {
     assert!(!report::printable(&text).contains(['\x1b', '\r']));
     exec::fuzz_text(&text);
     explain::fuzz_loader_log(&text);
+    explain::fuzz_manifest(data);
 }
 
-/// ELF files with their tables, symbols' names, and CPython's line tables.
+/// ELF files with their tables, symbols' names, a stack, and CPython's structures.
 pub fn binary(data: &[u8]) {
     exec::inspect::fuzz(data);
 }
@@ -46,7 +48,7 @@ pub fn binary(data: &[u8]) {
 /// Stored files, a script's header, the values of flags, and bytes as a plan.
 pub fn files(data: &[u8]) {
     let (text, target) = (String::from_utf8_lossy(data), script());
-    let space = Space { concurrent: true, ..Space::new(&target, Factor::ALL.into(), Vec::new()) };
+    let space = Space { concurrent: true, ..Space::new(&target, Choices::default()) };
     assert_eq!(Plan::from_bytes(data, &space).validate(&target.steps), Ok(()));
     if let Ok(case) = toml::from_str::<CaseFile>(&text) {
         let again: CaseFile = toml::from_str(&toml::to_string(&case).unwrap()).unwrap();
@@ -66,6 +68,10 @@ pub fn files(data: &[u8]) {
     if let Ok(file) = serde_json::from_str::<FingerprintFile>(&text) {
         report::fingerprint::text(&file);
     }
+    if let Ok(line) = serde_json::from_str::<PastTrial>(&text) {
+        use_plan(&line.into_trial(None).request.plan, &target, &space);
+    }
+    _ = serde_json::from_str::<Terms>(&text);
     _ = Header::parse(&Header::text(data));
     header::requirements(&text).iter().for_each(|requirement| drop(header::package(requirement)));
     _ = text.parse::<crate::store::shard::Slot>();

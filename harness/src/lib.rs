@@ -50,4 +50,8 @@ pub mod cli;
 #[doc(hidden)]
 pub mod fuzzing;
 
+#[cfg(feature = "internal-benchmarks")]
+#[doc(hidden)]
+pub mod workloads;
+
 pub use api::{Error, Factor, Finding, Plan, Rate, Report, Runner, Suite, Target, Trial, check};

@@ -206,6 +206,19 @@ def test_a_target_that_cannot_run_there_is_an_error_that_names_the_host(project)
     _, stderr = finish(project.start("--iters 4", "app.py"), 2)
     assert "absent_everywhere" in stderr
     assert "on alpha" in stderr or "on beta" in stderr
+    assert not list((project.folder / "run").iterdir())
+
+
+def test_a_shard_that_another_s_error_stops_before_any_result_is_not_kept(project, tmp_path):
+    script = f"""cd {tmp_path}; if [ $(uname -n) = alpha ]; then touch alpha; exec sleep 200; fi
+        until [ -e alpha ]; do sleep 0.1; done; absent_everywhere"""
+    _, stderr = finish(project.start("--iters 4 --vary none --timeout 4m", "--", "sh", "-c", script), 2)
+    assert "on beta" in stderr
+    assert not list((project.folder / "run").iterdir())
+
+
+def test_an_address_that_leads_nowhere_is_an_error(project):
+    project.write("app.py", "")
     _, stderr = finish(project.start("--iters 4", "app.py", address="nonsense://127.0.0.1:1"), 2)
     assert "cannot reach a Dask scheduler" in stderr
 

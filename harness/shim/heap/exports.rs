@@ -3,7 +3,7 @@
 //! Each stub passes its stack and frame pointers on as the fourth and fifth arguments.
 
 use super::{Caller, allocate, find, reallocate, release};
-use crate::{next, state, sys};
+use crate::{next, state};
 use core::arch::naked_asm;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -87,8 +87,7 @@ static FREED_NULL: AtomicBool = AtomicBool::new(false);
 pub fn receives_calls() -> bool {
     // SAFETY: `free` exists, and freeing null does nothing.
     unsafe {
-        let free = sys::dlsym(core::ptr::null_mut(), c"free".as_ptr());
-        core::mem::transmute::<*mut core::ffi::c_void, extern "C" fn(usize)>(free)(0);
+        core::mem::transmute::<usize, extern "C" fn(usize)>(next::look_up(0, c"free"))(0);
     }
     FREED_NULL.load(Relaxed)
 }

@@ -1,7 +1,7 @@
 //! Puts blocks next to inaccessible pages, so that a fault lands on the guilty instruction.
 //!
-//! As in GWP-ASan only a sample is guarded. Addresses are never used twice, and the pages of freed
-//! blocks merge into the gaps around them, so only live blocks count against `vm.max_map_count`.
+//! As in GWP-ASan only a sample is guarded. Addresses are never used twice, and the guards and the freed
+//! blocks are simply not mapped, so only live blocks count against `vm.max_map_count` and `RLIMIT_AS`.
 
 use super::block::{Home, MIN_ALIGN};
 use super::table::Table;
@@ -52,9 +52,8 @@ impl Guards {
         // Programs write to an empty block about as often as to any other, which faults here too.
         let len = size.max(1).next_multiple_of(PAGE);
         let start = GUARD_PAGES_AT + self.next_page + PAGE;
-        // SAFETY: the range is an unused part of the shim's own area.
-        unsafe { remap(start..start + len, sys::PROT_READ_WRITE) }?;
         self.next_page += len + 2 * PAGE;
+        sys::claim(start, len)?;
         let block = match settings().guard {
             GUARD_BEFORE => start,
             GUARD_FLUSH => (start + len - size.max(1)) & !(align as u64 - 1),
@@ -78,7 +77,7 @@ impl Guards {
         self.live_bytes -= pages.end - pages.start;
         self.save_stack(2 * usize::from(index) + 1, caller);
         // SAFETY: the pages hold only this block.
-        unsafe { remap(pages, sys::PROT_NONE) };
+        unsafe { sys::unmap(pages.start, pages.end - pages.start) };
     }
 
     fn has_room(&self) -> bool {
@@ -128,15 +127,5 @@ impl Guards {
 fn map_areas() -> bool {
     let records = (MAX_GUARDED * size_of::<GuardRecord>()) as u64;
     let stacks = (2 * MAX_GUARDED * size_of::<SavedStack>()) as u64;
-    sys::claim(GUARD_RECORDS_AT, records, sys::PROT_READ_WRITE).is_some()
-        && sys::claim(GUARD_STACKS_AT, stacks, sys::PROT_READ_WRITE).is_some()
-        && sys::claim(GUARD_PAGES_AT, GUARD_PAGES_LEN, sys::PROT_NONE).is_some()
-}
-
-/// # Safety
-/// The pages must be in the guard area, with nothing live on them.
-unsafe fn remap(pages: core::ops::Range<u64>, protection: usize) -> Option<u64> {
-    let flags = sys::MAP_SCRATCH | sys::MAP_FIXED;
-    // SAFETY: the caller vouches for it.
-    unsafe { sys::map(pages.start, pages.end - pages.start, protection, flags, usize::MAX) }
+    sys::claim(GUARD_RECORDS_AT, records).is_some() && sys::claim(GUARD_STACKS_AT, stacks).is_some()
 }

@@ -1,6 +1,6 @@
 //! The heap's lock. It spins, since the pthread calls are wrapped.
 
-use crate::sys;
+use crate::{state, sys};
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicU64, Ordering};
 
@@ -30,6 +30,8 @@ impl<T> Lock<T> {
             match tries {
                 ..64 => core::hint::spin_loop(),
                 64..128 => sys::yield_now(),
+                // The target's own fork hooks can run before the shim's, and the owner is then gone.
+                _ if state::is_new_fork() => state::after_fork(),
                 _ => sys::sleep(50),
             }
         }

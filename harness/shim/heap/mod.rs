@@ -8,6 +8,7 @@ mod block;
 mod exports;
 mod guard;
 mod lock;
+mod lookup;
 mod quarantine;
 mod table;
 

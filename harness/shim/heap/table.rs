@@ -61,7 +61,7 @@ impl Table {
 
     fn grow(&mut self, capacity: usize) -> bool {
         let bytes = (capacity * size_of::<Block>()) as u64;
-        let Some(at) = sys::claim(TABLES_AT + bytes * 16, bytes, sys::PROT_READ_WRITE) else {
+        let Some(at) = sys::claim(TABLES_AT + bytes * 16, bytes) else {
             return false;
         };
         // SAFETY: the mapping is new and large enough, and zeroes are a valid free slot.

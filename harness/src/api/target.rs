@@ -130,14 +130,15 @@ impl Target {
 
     /// Values to try for a variable. An empty one unsets it.
     pub fn env(mut self, name: &str, values: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
-        self.options.env.push((name.into(), strings(values)));
+        self.options.choices.env.push((name.into(), strings(values)));
         self
     }
 
     /// The factors to vary. The default is all, and with none every trial runs as written.
     pub fn vary(mut self, factors: impl IntoIterator<Item = Factor>) -> Self {
         let chosen: Vec<_> = factors.into_iter().map(Factor::inner).collect();
-        self.options.vary = plan::Factor::ALL.into_iter().filter(|factor| chosen.contains(factor)).collect();
+        self.options.choices.vary =
+            plan::Factor::ALL.into_iter().filter(|factor| chosen.contains(factor)).collect();
         self
     }
 
@@ -196,14 +197,12 @@ impl Target {
         let out = self.out.as_deref().unwrap_or(scratch.path());
         let folder = RunFolder::create(Some(out), &target.name(), self.options.seed).map_err(Error::new)?;
         let options = Options {
-            shrink_time: self.out.as_ref().map(|_| Duration::from_secs(120)),
+            shrink_time: self.out.as_ref().map(|_| session::DEFAULT_SHRINK_TIME),
             ..self.options.clone()
         };
-        let mut limits = self.limits;
-        if limits.iters.is_none() && limits.time.is_none() {
-            (limits.iters, limits.time) = (Some(1000), Some(Duration::from_secs(60)));
-        }
-        session::run(&target, limits, &options, folder, &()).map(Report::new).map_err(Error::new)
+        session::run(&target, self.limits.bounded(), &options, folder, &())
+            .map(Report::new)
+            .map_err(Error::new)
     }
 
     /// Looks at the target, and keeps it ready to run plans that the caller chooses.
@@ -215,7 +214,7 @@ impl Target {
     fn open(&self) -> Result<target::Target, Error> {
         if self.limits.iters == Some(0) || self.limits.max_failures == Some(0) {
             return Err(Error::new("`iters` and `max_failures` must be above zero"));
-        } else if !self.options.env.is_empty() && !self.options.vary.contains(&plan::Factor::Env) {
+        } else if self.options.choices.wasted().is_some() {
             return Err(Error::new("`env` lists values to vary, but `vary` leaves out Factor::Env"));
         }
         // A filter that matches no test passes, and a test that runs itself never ends.

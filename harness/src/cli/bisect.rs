@@ -56,7 +56,7 @@ pub struct Bisect {
 
 impl Bisect {
     pub fn execute(self) -> Result<Exit, Error> {
-        if self.subject.is_empty() {
+        if self.subject.named.is_empty() {
             return Err("name a case, a script, or after `--` a command".into());
         } else if self.confidence <= 0.5 {
             return Err("--confidence must be above 50%".into());

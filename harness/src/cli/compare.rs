@@ -87,7 +87,7 @@ impl Sides {
 
 impl Compare {
     pub fn execute(self) -> Result<Exit, Error> {
-        if self.subject.is_empty() && self.command.is_empty() {
+        if self.subject.named.is_empty() && self.command.is_empty() {
             return Err("name a case, a script, or after `--` a command".into());
         }
         let (sides, subject) = (self.sides()?, self.subject.subject()?);

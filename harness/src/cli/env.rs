@@ -14,8 +14,11 @@ use std::path::{Path, PathBuf};
 #[derive(Args)]
 pub struct Env {
     /// Show what differs between two runs, cases or saved outputs of this command
-    #[arg(long, num_args = 2, value_names = ["A", "B"], conflicts_with = "Named", action = clap::ArgAction::Set)]
+    #[arg(long, num_args = 2, value_names = ["A", "B"], conflicts_with_all = ["Named", "python"], action = clap::ArgAction::Set)]
     diff: Vec<PathBuf>,
+    /// The interpreter [default: the case's, the active venv, ./.venv, then python3]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
     #[command(flatten)]
     named: Named,
     #[command(flatten)]
@@ -27,13 +30,12 @@ impl Env {
         if let [a, b] = &self.diff[..] {
             return self.compare(a, b);
         }
-        let file = FingerprintFile::from(match self.named.open()? {
-            Some(case) => {
-                let progress = Progress::start(None, None)?;
-                progress.phase("running it once");
-                session::fingerprint(&case, &self.common.options(), &progress)?
-            }
-            None => Fingerprint::of_machine(),
+        let file = FingerprintFile::from(if self.named.is_empty() {
+            Fingerprint::of_machine()
+        } else {
+            let (case, progress) = (self.named.open(self.python.as_deref())?, Progress::start(None, None)?);
+            progress.phase("running it once");
+            session::fingerprint(&case, &self.common.options(), &progress)?
         });
         self.common.print(&file, || report::fingerprint::text(&file))?;
         Ok(Exit::Passed)

@@ -16,6 +16,9 @@ pub struct Explain {
     /// Another interpreter, in which to try an extension that seems to be built for it
     #[arg(long, value_name = "PATH")]
     other_python: Vec<PathBuf>,
+    /// The interpreter [default: the case's, the active venv, ./.venv, then python3]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
     #[command(flatten)]
     named: Named,
     #[command(flatten)]
@@ -24,7 +27,10 @@ pub struct Explain {
 
 impl Explain {
     pub fn execute(self) -> Result<Exit, Error> {
-        let case = self.named.open()?.ok_or("name a case or a script to explain, or a command after `--`")?;
+        if self.named.is_empty() {
+            return Err("name a case or a script to explain, or a command after `--`".into());
+        }
+        let case = self.named.open(self.python.as_deref())?;
         if let Some(missing) = self.other_python.iter().find(|it| !it.exists() && which::which(it).is_err()) {
             return Err(format!("cannot find the Python interpreter {}", missing.display()).into());
         }

@@ -4,7 +4,7 @@ use super::{Error, values};
 use crate::store::case::{Case, CaseFile};
 use crate::store::{RunFolder, TargetSpec};
 use clap::Args;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 #[derive(Args)]
 pub struct Named {
@@ -14,40 +14,51 @@ pub struct Named {
     /// Open and close these shared libraries
     #[arg(long, value_name = "LIB.so", num_args = 1..)]
     load: Vec<String>,
-    /// The interpreter [default: the case's, the active venv, ./.venv, then python3]
-    #[arg(long, value_name = "PATH")]
-    python: Option<PathBuf>,
     /// Give the target a network with nothing but loopback
     #[arg(long)]
-    no_network: bool,
+    pub no_network: bool,
+}
+
+pub enum Name<'a> {
+    Case(&'a Path),
+    Target(TargetSpec),
 }
 
 impl Named {
-    /// A target comes as a case that varies nothing and has not failed yet.
-    pub fn open(&self) -> Result<Option<Case>, Error> {
-        let is_command = values::follow_dashes(&self.words);
-        let spec = TargetSpec { python: self.python.clone(), ..TargetSpec::default() };
-        let mut case = match self.words.split_first() {
-            None if self.load.is_empty() => return Ok(None),
-            None => unsaved(&TargetSpec { load: self.load.clone(), ..spec })?,
-            Some(_) if is_command => unsaved(&spec.with_words(&self.words, true))?,
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty() && self.load.is_empty()
+    }
+
+    pub fn read(&self) -> Result<Name<'_>, Error> {
+        let (spec, is_command) = (TargetSpec::default(), values::follow_dashes(&self.words));
+        match self.words.split_first() {
+            None => Ok(Name::Target(TargetSpec { load: self.load.clone(), ..spec })),
+            Some(_) if is_command => Ok(Name::Target(spec.with_words(&self.words, true))),
             Some((path, _)) if RunFolder::holds_run(path.as_ref()) => {
-                return Err(format!("{path} is a run; name one of the folders in its cases/").into());
+                Err(format!("{path} is a run; name one of the folders in its cases/").into())
             }
             Some((path, rest)) if Case::is_at(path.as_ref()) || Path::new(path).is_dir() => match rest {
-                [] => Case::open(path.as_ref(), self.python.as_deref())?,
+                [] => Ok(Name::Case(path.as_ref())),
                 [extra, ..] => {
-                    return Err(format!("a case takes no arguments, but `{extra}` follows it").into());
+                    Err(format!("a case takes no arguments, but `{extra}` follows it; put flags first")
+                        .into())
                 }
             },
-            Some(_) => unsaved(&spec.with_words(&self.words, false))?,
+            Some(_) => Ok(Name::Target(spec.with_words(&self.words, false))),
+        }
+    }
+
+    /// A target comes as a case that varies nothing and has not failed yet.
+    pub fn open(&self, python: Option<&Path>) -> Result<Case, Error> {
+        let mut case = match self.read()? {
+            Name::Case(path) => Case::open(path, python)?,
+            Name::Target(spec) => {
+                let python = spec.python.clone().or(python.map(Into::into));
+                let target = TargetSpec { python, ..spec }.open()?;
+                Case { folder: target.folder.clone(), file: CaseFile::default(), target, fingerprint: None }
+            }
         };
         case.target.rules.no_network |= self.no_network;
-        Ok(Some(case))
+        Ok(case)
     }
-}
-
-fn unsaved(spec: &TargetSpec) -> Result<Case, Error> {
-    let target = spec.open()?;
-    Ok(Case { folder: target.folder.clone(), file: CaseFile::default(), target, fingerprint: None })
 }

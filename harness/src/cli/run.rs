@@ -4,19 +4,17 @@ use super::cluster::Cluster;
 use super::progress::Progress;
 use super::{Common, Error, Exit, values};
 use crate::exec::emulator;
-use crate::plan::Factor;
+use crate::plan::{Choices, Factor};
+use crate::search::Observer;
 use crate::search::hunt::Limits;
 use crate::session::{self, Options};
 use crate::store::shard::{Shard, Slot};
+use crate::store::summary::Summary;
 use crate::store::{RunFolder, TargetSpec, Terms};
 use crate::target::{Rules, Target};
 use clap::Args;
 use std::path::PathBuf;
 use std::time::Duration;
-
-const DEFAULT_ITERS: u64 = 1000;
-const DEFAULT_TIME: Duration = Duration::from_secs(60);
-const DEFAULT_SHRINK_TIME: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 pub struct Run {
@@ -101,43 +99,46 @@ impl Run {
             (self.shard, self.common.seed) = (Some(orders.slot), Some(orders.seed));
             (self.out, self.no_shrink) = (Some(orders.out.clone()), true);
         }
-        let (mut target, mut before) = (None, None);
-        if self.resume {
-            target = self.names_target().then(|| self.spec().open()).transpose()?;
-            before = self.run_to_resume(target.as_ref())?;
-            before.iter().for_each(|(_, terms)| self.take_unsaid_from(terms));
-        }
-        let mut options = Options {
-            vary: self.vary.clone().map_or(Factor::ALL.into(), |factors| factors.0),
-            env: self.env.clone(),
-            cpus: self.cpu.clone(),
-            shrink_time: (!self.no_shrink).then_some(self.shrink_time.unwrap_or(DEFAULT_SHRINK_TIME)),
-            ..self.common.options()
+        let summary = match self.cluster.address() {
+            Some(_) if self.resume => {
+                return Err("--resume is for a run on one machine, and cannot go with --cluster".into());
+            }
+            Some(address) => {
+                let (jobs, out) = (self.common.jobs, self.out.as_deref());
+                self.cluster.run(address, self.spec(), self.limits(), &self.options()?, jobs, out)?
+            }
+            None if self.resume => self.go_on()?,
+            None => self.hunt(None, None)?,
         };
-        if !options.env.is_empty() && !options.vary.contains(&Factor::Env) {
-            return Err("--env lists values to vary, but --vary leaves out `env`".into());
+        self.common.conclude(&summary)
+    }
+
+    fn options(&self) -> Result<Options, Error> {
+        let choices =
+            Choices { env: self.env.clone(), cpus: self.cpu.clone(), ..values::Factors::chosen(&self.vary) };
+        if let Some(name) = choices.wasted().map(Factor::name) {
+            return Err(format!("--{name} lists values to vary, but --vary leaves out `{name}`").into());
         }
-        if !options.cpus.is_empty() && !options.vary.contains(&Factor::Cpu) {
-            return Err("--cpu lists models to vary, but --vary leaves out `cpu`".into());
-        }
-        let is_unbounded = self.iters.is_none() && self.time.is_none();
-        let mut limits = Limits {
-            iters: self.iters.or(is_unbounded.then_some(DEFAULT_ITERS)),
-            time: self.time.or(is_unbounded.then_some(DEFAULT_TIME)),
-            max_failures: self.max_failures,
-            cold: self.cold,
-        };
-        if let Some(address) = self.cluster.address() {
-            let (jobs, out) = (self.common.jobs, self.out.as_deref());
-            return self.common.conclude(&self.cluster.run(
-                address,
-                self.spec(),
-                limits,
-                &options,
-                jobs,
-                out,
-            )?);
-        }
+        let shrink_time =
+            (!self.no_shrink).then_some(self.shrink_time.unwrap_or(session::DEFAULT_SHRINK_TIME));
+        Ok(Options { choices, shrink_time, ..self.common.options() })
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { iters: self.iters, time: self.time, max_failures: self.max_failures, cold: self.cold }
+            .bounded()
+    }
+
+    fn go_on(&mut self) -> Result<Summary, Error> {
+        let target = self.names_target().then(|| self.spec().open()).transpose()?;
+        let before = self.run_to_resume(target.as_ref())?;
+        before.iter().for_each(|(_, terms)| self.take_unsaid_from(terms));
+        self.hunt(target, before)
+    }
+
+    /// On this machine. `opened` is the target if that is at hand, and `before` a run to go on with.
+    fn hunt(&self, opened: Option<Target>, before: Option<(RunFolder, Terms)>) -> Result<Summary, Error> {
+        let (mut options, mut limits) = (self.options()?, self.limits());
         let earlier = before.as_ref().and_then(|(_, terms)| terms.shard.as_ref());
         let seeded = earlier.map_or(self.common.seed.is_some(), |shard| shard.seeded);
         options.shard = self.shard.map(|slot| Shard::here(slot, limits.iters, seeded));
@@ -146,20 +147,19 @@ impl Run {
             return Err("--iters leaves this shard no trial; ask for at least one for each shard".into());
         }
         let spec = before.as_ref().map_or_else(|| self.spec(), |(_, terms)| terms.target.clone());
-        let target = target.map_or_else(|| spec.open(), Ok)?;
+        let target = opened.map_or_else(|| spec.open(), Ok)?;
+        options.choices.cpus = emulator::models(&target, &options.choices.cpus)?;
+        let progress = Progress::start(limits.iters, limits.time)?;
+        if let Some(before) = before {
+            return Ok(session::resume(&target, limits, &options, before, &progress)?);
+        }
         let suffix = self.shard.map(|Slot { index, count }| format!("-{index}of{count}"));
         let name = target.name() + &suffix.unwrap_or_default();
-        options.cpus = emulator::models(&target, &options.cpus)?;
-        let progress = Progress::start(limits.iters, limits.time)?;
-        let summary = match before {
-            Some(before) => session::resume(&target, limits, &options, before, &progress),
-            None => {
-                let folder = RunFolder::create(self.out.as_deref(), &name, options.seed)?;
-                session::run(&target, limits, &options, folder, &self.cluster.observer(&progress))
-            }
-        };
-        drop(progress);
-        self.common.conclude(&summary?)
+        let folder = RunFolder::create(self.out.as_deref(), &name, options.seed)?;
+        if self.out.is_none() && folder.path.is_absolute() {
+            progress.note(&format!("this folder is read-only, so the run goes to {}", folder.path.display()));
+        }
+        Ok(session::run(&target, limits, &options, folder, &self.cluster.observer(&progress))?)
     }
 
     fn names_target(&self) -> bool {
@@ -168,9 +168,6 @@ impl Run {
 
     /// Nothing where the target has no run yet, so that one command line both starts and resumes.
     fn run_to_resume(&self, target: Option<&Target>) -> Result<Option<(RunFolder, Terms)>, Error> {
-        if self.cluster.address().is_some() {
-            return Err("--resume is for a run on one machine, and cannot go with --cluster".into());
-        }
         let spec = target.map(TargetSpec::of);
         let fits = |terms: &Terms| {
             spec.as_ref().is_none_or(|spec| *spec == terms.target)
@@ -190,13 +187,13 @@ impl Run {
             self.max_failures = self.max_failures.or(limits.max_failures);
         }
         if !self.names_target() {
-            (self.env, self.cpu) = (terms.env.clone(), terms.cpus.clone());
+            (self.env, self.cpu) = (terms.choices.env.clone(), terms.choices.cpus.clone());
             self.no_shrink |= terms.shrink_time.is_none() && self.shrink_time.is_none();
         }
         self.cold |= limits.cold;
         self.shrink_time = self.shrink_time.or(terms.shrink_time);
         self.shard = self.shard.or(shard.as_ref().map(|shard| shard.slot));
-        self.vary.get_or_insert_with(|| values::Factors(terms.vary.clone()));
+        self.vary.get_or_insert_with(|| values::Factors(terms.choices.vary.clone()));
         self.common.seed.get_or_insert(terms.seed);
         self.common.timeout = self.common.timeout.or(terms.timeout);
     }

@@ -1,6 +1,6 @@
 //! Parses the values of flags.
 
-use crate::plan::Factor;
+use crate::plan::{Choices, Factor};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -69,6 +69,13 @@ pub fn folder(text: &str) -> Result<PathBuf, String> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Factors(pub Vec<Factor>);
+
+impl Factors {
+    /// All, where the flag was left out.
+    pub fn chosen(flag: &Option<Self>) -> Choices {
+        flag.as_ref().map_or_else(Choices::default, |factors| Choices::of(&factors.0))
+    }
+}
 
 pub fn factors(text: &str) -> Result<Factors, String> {
     let names: Vec<_> = text.split(',').map(|name| name.trim().to_lowercase()).collect();

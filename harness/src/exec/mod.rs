@@ -60,6 +60,8 @@ pub struct Abilities {
     pub trace: bool,
     pub fix_layout: bool,
     pub allocators: Vec<Allocator>,
+    /// The minor version.
+    pub glibc: u32,
 }
 
 #[derive(Debug, thiserror::Error)]

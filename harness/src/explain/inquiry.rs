@@ -9,7 +9,6 @@ use crate::search::shrink::Shrinker;
 use crate::search::{Batch, Halt, Lab, Purpose};
 use crate::stats::Tally;
 use crate::triage::Failure;
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -127,16 +126,12 @@ impl<'l, 'a> Inquiry<'l, 'a> {
         } else if !(0.02..1.0).contains(rate) || factor.knob().weight(&self.lab.space) == 0.0 {
             return Ok(None);
         }
-        let (jobs, most, mut found) = (self.lab.jobs(), (8.0 / rate) as u64, None);
-        self.lab.series(
+        let (jobs, most) = (self.lab.jobs(), (8.0 / rate) as u64);
+        self.lab.find(
             Batch { purpose: Purpose::Explain, jobs, least: 0, most, deadline: self.deadline },
             |_, space, rng| Request::start(plan.changed(|plan| factor.knob().sample(plan, space, rng))),
-            |_, trial| {
-                found = trial.shows(&failure.signature).then_some(trial.request.plan);
-                if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            },
-        )?;
-        Ok(found)
+            |trial| trial.shows(&failure.signature).then_some(trial.request.plan),
+        )
     }
 
     fn is_settled(&self) -> bool {

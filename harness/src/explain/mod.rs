@@ -14,7 +14,7 @@ mod words;
 
 pub use inquiry::{Inquiry, Subject};
 #[cfg(any(fuzzing, test))]
-pub use linking::fuzz_loader_log;
+pub use {linking::fuzz_loader_log, owner::fuzz_manifest};
 
 use serde::{Deserialize, Serialize};
 

@@ -123,6 +123,13 @@ fn lists(list: &[u8], name: &[u8]) -> bool {
     memmem::find_iter(list, name).any(|at| is_edge(list[..at].last()) && is_edge(list.get(at + name.len())))
 }
 
+#[cfg(any(fuzzing, test))]
+pub fn fuzz_manifest(list: &[u8]) {
+    let first = list.split(|byte| b"\n\",".contains(byte)).next().unwrap_or_default();
+    assert!(lists(list, first));
+    lists(list, b"/usr/lib/a.so");
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -73,7 +73,7 @@ impl Alloc {
         (!tunables.is_empty()).then(|| tunables.join(":"))
     }
 
-    fn sample_tunables(&mut self, rng: &mut Rng) {
+    fn sample_tunables(&mut self, space: &Space, rng: &mut Rng) {
         let mut set = |name: &str, value: u32| self.tunables.insert(name.into(), value);
         if rng.random_bool(0.6) {
             set("perturb", pick(&[165, 165, 90, 255, 1], rng));
@@ -81,11 +81,13 @@ impl Alloc {
         // The per-thread cache and the fast bins each let a double free pass, so they go together.
         match rng.random_range(0..6) {
             0 | 1 => _ = (set("tcache_count", 0), set("mxfast", 0)),
-            2 => _ = set("tcache_count", pick(&[0, 1, 1000, 1000], rng)),
+            2 => _ = set("tcache_count", pick(&[0, 1, 1000, 1000], rng).min(space.deepest_tcache())),
             _ => {}
         }
         if rng.random_bool(0.15) {
             set("mmap_threshold", pick(&[4096, 16_384, 1 << 24], rng));
+            // glibc's own bound is above `vm.max_map_count`, where new threads and libraries would fail.
+            set("mmap_max", 16_384);
         }
         if rng.random_bool(0.15) {
             set("arena_max", 1);
@@ -117,7 +119,7 @@ impl Knob for AllocKnob {
         if space.can_watch_heap() && rng.random_bool(0.5) {
             alloc.heap = Some(Heap::sample(rng));
         } else {
-            alloc.sample_tunables(rng);
+            alloc.sample_tunables(space, rng);
             if space.can_watch_heap() && rng.random_bool(0.25) {
                 // The other allocators bring libstdc++ with them, which changes what imports bind to.
                 let fits = |allocator: &&Allocator| {

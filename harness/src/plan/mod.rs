@@ -4,6 +4,7 @@
 
 pub mod alloc;
 mod bytes;
+mod choices;
 mod cpu;
 mod cut;
 mod env;
@@ -17,6 +18,7 @@ pub mod site;
 mod space;
 pub mod timing;
 
+pub use choices::Choices;
 pub use cut::Cut;
 pub use space::{Family, Space};
 

@@ -2,7 +2,7 @@
 
 use super::alloc::Allocator;
 use super::site::{SeenSite, Site};
-use super::{Factor, Plan};
+use super::{Choices, Factor, Plan};
 use crate::target::{Program, Step, StepKind, Target};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -33,6 +33,8 @@ pub struct Space {
     pub own_allocator: bool,
     /// The libraries that can be preloaded on this machine.
     pub allocators: Vec<Allocator>,
+    /// The minor version of its glibc.
+    pub glibc: u32,
     /// Whether a second thread or process has been seen.
     pub concurrent: bool,
     pub sites: BTreeMap<Site, SeenSite>,
@@ -41,7 +43,7 @@ pub struct Space {
 }
 
 impl Space {
-    pub fn new(target: &Target, vary: Vec<Factor>, env: Vec<(String, Vec<String>)>) -> Self {
+    pub fn new(target: &Target, Choices { vary, env, cpus }: Choices) -> Self {
         let family = match target.program {
             Program::Script(_) => Family::Script,
             Program::Command { .. } => Family::Command,
@@ -50,7 +52,7 @@ impl Space {
         Self {
             vary,
             env,
-            cpus: Vec::new(),
+            cpus,
             family,
             steps: target.steps.clone(),
             can_preload: target.obstacle.is_none(),
@@ -59,6 +61,7 @@ impl Space {
             can_fix_layout: true,
             own_allocator: false,
             allocators: Vec::new(),
+            glibc: 0,
             concurrent: false,
             sites: BTreeMap::new(),
             typical: Duration::from_millis(10),
@@ -85,6 +88,11 @@ impl Space {
 
     pub fn can_watch_heap(&self) -> bool {
         self.can_preload && !self.own_allocator && self.vary.contains(&Factor::Alloc)
+    }
+
+    /// Before 2.30 glibc counts a thread's cached blocks in a `char`, and aborts when that overflows.
+    pub fn deepest_tcache(&self) -> u32 {
+        if self.glibc < 30 { i8::MAX as u32 } else { u16::MAX.into() }
     }
 
     /// The position in `sequence` after its last import, or of its last step if that is an import.

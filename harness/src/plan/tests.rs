@@ -33,7 +33,11 @@ fn space(steps: Vec<Step>, vary: &[Factor]) -> Space {
     let program = Program::Libraries(Vec::new());
     let target = Target { program, steps, folder: "/".into(), rules: Rules::default(), obstacle: None };
     let env = vec![("MODE".into(), vec!["a".into(), String::new()])];
-    Space { family: Family::Script, concurrent: true, ..Space::new(&target, vary.into(), env) }
+    Space {
+        family: Family::Script,
+        concurrent: true,
+        ..Space::new(&target, Choices { env, ..Choices::of(vary) })
+    }
 }
 
 /// A start, one near it, a parent and its fork, and the first one's simplifications.
@@ -53,6 +57,19 @@ fn every_order_of_free_imports_is_drawn() {
     let orders: std::collections::HashSet<_> =
         (0..2000).map(|_| Plan::sample(&space, rng).sequence(4)).collect();
     assert_eq!(orders.len(), 24);
+}
+
+#[test]
+fn tunables_keep_within_what_the_machine_bears() {
+    let (space, rng) = (space(Vec::new(), &[Factor::Alloc]), &mut Rng::seed_from_u64(1));
+    let mut drawn = |glibc| -> Vec<_> {
+        let space = Space { glibc, ..space.clone() };
+        (0..2000).map(|_| Plan::sample(&space, rng).alloc.tunables).collect()
+    };
+    let deepest =
+        [28, 30].map(|glibc| drawn(glibc).iter().filter_map(|it| it.get("tcache_count").copied()).max());
+    assert_eq!(deepest, [Some(127), Some(1000)]);
+    assert!(drawn(36).iter().all(|it| it.contains_key("mmap_threshold") == it.contains_key("mmap_max")));
 }
 
 #[test]

@@ -105,6 +105,11 @@ impl Finding {
         }
     }
 
+    /// For a failure that needs no settling.
+    pub fn confirmed(example: Failure) -> Self {
+        Self { status: Status::Confirmed, ..Self::new(example) }
+    }
+
     pub fn signature(&self) -> &Signature {
         &self.example.signature
     }
@@ -134,7 +139,7 @@ impl Finding {
             .map(|word| word.chars().filter(char::is_ascii_alphanumeric).take(24).collect::<String>());
         let words: String =
             words.iter().filter(|word| !word.is_empty()).map(|word| word.to_lowercase() + "-").collect();
-        format!("{words}{:02x}{:02x}", digest[0], digest[1])
+        words + &hex::encode(&digest[..2])
     }
 
     /// Takes `failure` as the example if it says more.

@@ -56,7 +56,7 @@ impl<'a> Lab<'a> {
         observer: &'a dyn Observer,
     ) -> Self {
         let abilities = executor.abilities();
-        space.allocators = abilities.allocators;
+        (space.allocators, space.glibc) = (abilities.allocators, abilities.glibc);
         let mut lab = Self {
             rng: Rng::seed_from_u64(seed),
             timeouts: Timeouts::default(),
@@ -203,9 +203,10 @@ impl<'a> Lab<'a> {
         self.space.learn_sites(&outcome.sites);
         self.space.concurrent |= outcome.concurrent;
         // Another allocator, and what it brings with it, is not the target's.
-        if request.plan.alloc.allocator.is_none() {
-            self.libraries.extend(outcome.libraries.drain(..).map(PathBuf::from));
+        if request.plan.alloc.allocator.is_some() {
+            outcome.libraries.clear();
         }
+        self.libraries.extend(outcome.libraries.iter().map(PathBuf::from));
         if outcome.own_allocator && !std::mem::replace(&mut self.space.own_allocator, true) {
             self.note(
                 "the target has its own allocator or an RTLD_DEEPBIND library: the heap is not watched"

@@ -10,6 +10,8 @@ mod lab;
 mod series;
 pub mod settle;
 pub mod shrink;
+#[cfg(any(feature = "internal-benchmarks", test))]
+pub mod simulation;
 #[cfg(test)]
 mod tests;
 mod timeouts;

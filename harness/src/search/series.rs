@@ -85,6 +85,21 @@ impl Lab<'_> {
         self.abandon()
     }
 
+    /// Runs the requests that `make` gives, until `pick` takes something from a trial.
+    pub fn find<T>(
+        &mut self,
+        batch: Batch,
+        make: impl FnMut(u64, &Space, &mut Rng) -> Request,
+        mut pick: impl FnMut(Trial) -> Option<T>,
+    ) -> Result<Option<T>, Halt> {
+        let mut found = None;
+        self.series(batch, make, |_, trial| {
+            found = pick(trial);
+            if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        Ok(found)
+    }
+
     /// Repeats one request until `is_enough`.
     pub fn sample(
         &mut self,

@@ -74,10 +74,9 @@ pub fn findings(
 }
 
 fn lab_for<'a>(case: &Case, options: &Options, observer: &'a dyn Observer) -> Result<Lab<'a>, Error> {
-    let options = Options { timeout: options.timeout.or(case.timeout()), ..options.clone() };
-    let mut lab = options.lab(&case.target, observer)?;
+    let mut lab = options.lab_for(case, observer)?;
     // Copies of a target that no hunt has seen may collide.
-    lab.serial = case.file.serial || case.file.failure.is_none();
+    lab.serial |= case.file.failure.is_none();
     Ok(lab)
 }
 
@@ -130,8 +129,7 @@ fn investigate(
         }
     }
     replay::note_changes(lab, case);
-    let finding =
-        Finding { status: Status::Confirmed, count: tally.failures, ..Finding::new(failure.clone()) };
+    let finding = Finding { count: tally.failures, ..Finding::confirmed(failure.clone()) };
     explanation.finding =
         Some(FindingSummary { in_your_order: true, ..describe::finding(&finding, &lab.target) });
 

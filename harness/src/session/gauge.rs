@@ -3,7 +3,7 @@
 use super::{Error, Options};
 use crate::exec::{Probe, Request, emulator};
 use crate::plan::site::Role;
-use crate::plan::{Factor, Plan, Rng, Space};
+use crate::plan::{Choices, Factor, Plan, Rng, Space};
 use crate::search::{Batch, Finding, Halt, Lab, Observer, Purpose, Status, Trial, settle};
 use crate::store::case::Case;
 use crate::target::Target;
@@ -48,14 +48,13 @@ impl<'a> Gauge<'a> {
 
     pub fn for_case(case: &Case, options: &Options, observer: &'a dyn Observer) -> Result<Self, Error> {
         let file = &case.file;
-        let options = Options {
-            timeout: options.timeout.or(case.timeout()),
-            vary: file.vary.clone().unwrap_or_else(|| options.vary.clone()),
+        let choices = Choices {
+            vary: file.vary.clone().unwrap_or_else(|| options.choices.vary.clone()),
             env: file.plan.env.iter().map(|(name, value)| (name.clone(), vec![value.clone()])).collect(),
             cpus: emulator::models(&case.target, file.plan.cpu.as_slice())
                 .map_err(|error| Halt::CannotRun(error.to_string()))?,
-            ..options.clone()
         };
+        let options = Options { timeout: options.timeout.or(case.timeout()), choices, ..options.clone() };
         let mut gauge = Self::new(&case.target, &file.plan, &options, observer)?;
         gauge.lab.serial = file.serial;
         gauge.trusted.extend(file.failure.clone());
@@ -168,7 +167,7 @@ fn record_known(findings: &mut Vec<Finding>, trusted: &[Signature], trial: &Tria
     // A time limit from another machine may be too short here.
     if at.is_none() && !failure.is_timeout() && trusted.iter().any(|signature| trial.shows(signature)) {
         at = Some(findings.len());
-        findings.push(Finding { status: Status::Confirmed, ..Finding::new(failure.clone()) });
+        findings.push(Finding::confirmed(failure.clone()));
     }
     at.map(|at| findings[at].record(trial, failure)).is_some()
 }

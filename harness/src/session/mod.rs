@@ -25,9 +25,10 @@ pub use run::{resume, run};
 pub use shrink::{shrink_case, shrink_run};
 
 use crate::exec::{ExecError, Pool};
-use crate::plan::{Factor, Space};
+use crate::plan::{Choices, Space};
 use crate::search::{Halt, Lab, Observer};
 use crate::store::StoreError;
+use crate::store::case::Case;
 use crate::store::shard::Shard;
 use crate::target::uv::UvError;
 use crate::target::{Target, TargetError};
@@ -68,15 +69,15 @@ impl From<ExecError> for Error {
     }
 }
 
+/// For all findings of a run.
+pub const DEFAULT_SHRINK_TIME: Duration = Duration::from_secs(120);
+
 #[derive(Clone, Debug)]
 pub struct Options {
     pub jobs: usize,
     pub seed: u64,
     pub shard: Option<Shard>,
-    pub vary: Vec<Factor>,
-    pub env: Vec<(String, Vec<String>)>,
-    /// The models to emulate.
-    pub cpus: Vec<String>,
+    pub choices: Choices,
     pub timeout: Option<Duration>,
     /// Nothing to leave findings as they were found.
     pub shrink_time: Option<Duration>,
@@ -89,9 +90,7 @@ impl Default for Options {
             jobs: std::thread::available_parallelism().map_or(1, usize::from),
             seed: rand::random_range(1..100_000),
             shard: None,
-            vary: Factor::ALL.into(),
-            env: Vec::new(),
-            cpus: Vec::new(),
+            choices: Choices::default(),
             timeout: None,
             shrink_time: None,
         }
@@ -101,11 +100,17 @@ impl Default for Options {
 impl Options {
     fn lab<'a>(&self, target: &Target, observer: &'a dyn Observer) -> Result<Lab<'a>, Error> {
         let seed = self.shard.as_ref().map_or(self.seed, |shard| shard.slot.stream(self.seed));
-        let space =
-            Space { cpus: self.cpus.clone(), ..Space::new(target, self.vary.clone(), self.env.clone()) };
+        let space = Space::new(target, self.choices.clone());
         let mut lab =
             Lab::new(target.clone(), space, Box::new(Pool::new(target, self.jobs)?), seed, observer);
         lab.timeouts.fixed = self.timeout;
+        Ok(lab)
+    }
+
+    fn lab_for<'a>(&self, case: &Case, observer: &'a dyn Observer) -> Result<Lab<'a>, Error> {
+        let mut lab = self.lab(&case.target, observer)?;
+        lab.timeouts.fixed = self.timeout.or(case.timeout());
+        lab.serial = case.file.serial;
         Ok(lab)
     }
 }

@@ -3,7 +3,7 @@
 use super::{Error, Options, describe};
 use crate::exec::{End, Mode, Request};
 use crate::explain::fingerprint::{Difference, Fingerprint};
-use crate::search::{Batch, Finding, Halt, Lab, Observer, Purpose, Status, settle};
+use crate::search::{Batch, Finding, Halt, Lab, Observer, Purpose, settle};
 use crate::stats::{Stopping, Tally};
 use crate::store::FORMAT;
 use crate::store::case::Case;
@@ -46,9 +46,7 @@ pub fn replay(
     options: &Options,
     observer: &dyn Observer,
 ) -> Result<Replay, Error> {
-    let mut lab = Options { timeout: options.timeout.or(case.timeout()), ..options.clone() }
-        .lab(&case.target, observer)?;
-    lab.serial = case.file.serial;
+    let mut lab = options.lab_for(case, observer)?;
     let runs = trials.unwrap_or_else(|| default_trials(case));
     let batch = Batch {
         purpose: Purpose::Measure,
@@ -68,7 +66,7 @@ pub fn replay(
                     u64::from(case.file.failure.as_ref().is_none_or(|signature| trial.shows(signature)));
                 let at = findings.iter().position(|finding| trial.shows(finding.signature())).unwrap_or_else(
                     || {
-                        findings.push(Finding { status: Status::Confirmed, ..Finding::new(failure.clone()) });
+                        findings.push(Finding::confirmed(failure.clone()));
                         findings.len() - 1
                     },
                 );

@@ -48,6 +48,10 @@ pub fn resume(
     let terms = terms(target, limits, options);
     before.admit(&terms, &folder)?;
     let observer = Logging::new(TrialLog::reopen(&folder.log())?, observer);
+    history::read(&folder, |line| match line.changed_library() {
+        Some(path) => Err(Terms::refusal(&folder, &format!("{path} has changed since"))),
+        None => Ok(()),
+    })?;
     if before.done && (before.limits, before.shrink_time) == (limits, options.shrink_time) {
         return Ok(folder.summary()?);
     }
@@ -66,7 +70,7 @@ pub fn resume(
 }
 
 fn terms(target: &Target, limits: Limits, options: &Options) -> Terms {
-    let Options { seed, shard, vary, env, cpus, timeout, shrink_time, .. } = options.clone();
+    let Options { seed, shard, choices, timeout, shrink_time, .. } = options.clone();
     let (target, program_sha256) = (TargetSpec::of(target), Terms::digest(target));
     Terms {
         format: FORMAT,
@@ -74,9 +78,7 @@ fn terms(target: &Target, limits: Limits, options: &Options) -> Terms {
         program_sha256,
         seed,
         shard,
-        vary,
-        env,
-        cpus,
+        choices,
         timeout,
         limits,
         shrink_time,
@@ -158,10 +160,8 @@ pub(super) fn finish(
         folder.save(&SavedRun {
             format: FORMAT,
             target: TargetSpec::of(&lab.target),
-            steps_sha256: SavedRun::digest(&lab.target),
-            vary: options.vary.clone(),
-            env: options.env.clone(),
-            cpus: options.cpus.clone(),
+            steps_sha256: lab.target.digest(),
+            choices: options.choices.clone(),
             timeout: options.timeout,
             serial: lab.serial,
             findings: findings.to_vec(),

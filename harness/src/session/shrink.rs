@@ -4,23 +4,17 @@ use super::logging::Logging;
 use super::run::{finish, scout};
 use super::{Error, Options, describe, replay};
 use crate::exec::Request;
-use crate::search::{Batch, Finding, Observer, Purpose, Status};
+use crate::search::{Batch, Finding, Observer, Purpose};
 use crate::store::case::Case;
 use crate::store::summary::Summary;
 use crate::store::{RunFolder, TrialLog};
-use std::ops::ControlFlow;
 
 /// Shrinks the findings of a saved run further, in its own folder.
 pub fn shrink_run(folder: &RunFolder, options: &Options, observer: &dyn Observer) -> Result<Summary, Error> {
     let (run, target) = folder.load()?;
     let observer = Logging::new(TrialLog::reopen(&folder.log())?, observer);
-    let options = Options {
-        vary: run.vary,
-        env: run.env,
-        cpus: run.cpus,
-        timeout: options.timeout.or(run.timeout),
-        ..options.clone()
-    };
+    let options =
+        Options { choices: run.choices, timeout: options.timeout.or(run.timeout), ..options.clone() };
     let mut lab = options.lab(&target, &observer)?;
     lab.serial = run.serial;
     lab.timeouts.hang_is_known = run.findings.iter().any(|finding| finding.example.is_timeout());
@@ -37,10 +31,9 @@ pub fn shrink_case(
 ) -> Result<Summary, Error> {
     let observer = Logging::new(TrialLog::create(&folder.log())?, observer);
     let options = Options { timeout: options.timeout.or(case.timeout()), ..options.clone() };
-    let mut lab = options.lab(&case.target, &observer)?;
-    lab.serial = case.file.serial;
+    let mut lab = options.lab_for(case, &observer)?;
     scout(&mut lab)?;
-    let (mut findings, mut trials, began) = (Vec::new(), 0, lab.now());
+    let (mut trials, began) = (0, lab.now());
     let deadline = began + options.shrink_time.unwrap_or_default() / 4;
     let batch = Batch {
         purpose: Purpose::Settle,
@@ -49,19 +42,19 @@ pub fn shrink_case(
         most: 100 * replay::default_trials(case),
         deadline,
     };
-    lab.series(
+    let found = lab.find(
         batch,
         |_, _, _| Request::start(case.file.plan.clone()),
-        |_, trial| {
+        |trial| {
             trials += 1;
             let is_it = case.file.failure.as_ref().is_none_or(|signature| trial.shows(signature));
-            let Some(failure) = trial.failure().filter(|_| is_it) else { return ControlFlow::Continue(()) };
-            let mut finding = Finding { status: Status::Confirmed, ..Finding::new(failure.clone()) };
+            let failure = trial.failure().filter(|_| is_it)?;
+            let mut finding = Finding::confirmed(failure.clone());
             finding.record(&trial, failure);
-            findings.push(finding);
-            ControlFlow::Break(())
+            Some(finding)
         },
     )?;
+    let findings = Vec::from_iter(found);
     let summary = Summary {
         trials,
         starts: trials,

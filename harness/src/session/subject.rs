@@ -53,7 +53,7 @@ impl Subject {
     pub fn manner(&self, options: &Options) -> &'static str {
         let plan = &self.located.file.plan;
         match self.is_stressed {
-            true if !options.vary.is_empty() => "under stress",
+            true if !options.choices.vary.is_empty() => "under stress",
             _ if *plan == Plan::default() => "as written",
             _ if plan.is_tied_to_build() => "near the saved plan",
             _ => "under the saved plan",

@@ -3,6 +3,7 @@
 //! It holds all that `--resume` needs. Its writer holds a lock on it, which keeps a second run out
 //! of the folder.
 
+use super::stamp::stamp;
 use super::{FORMAT, StoreError, failed_to};
 use crate::exec::{End, Mode, Outcome, Request};
 use crate::plan::Plan;
@@ -11,7 +12,7 @@ use crate::stats::Turn;
 use crate::triage::{Failure, Signature, Verdict};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -55,9 +56,18 @@ pub struct Line<'a> {
     /// The whole failure, the first time that the hunt meets its signature.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub example: Option<Box<Failure>>,
+    /// The libraries that its sitting had not seen loaded before, each with a stamp of its contents.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    loaded: BTreeMap<String, String>,
 }
 
 impl Line<'_> {
+    /// A library that it loaded, and that is no longer the same.
+    pub fn changed_library(&self) -> Option<&str> {
+        let has_changed = |(path, then): &(&String, &String)| stamp(path.as_ref()).as_ref() != Some(then);
+        self.loaded.iter().find(has_changed).map(|(path, _)| path.as_str())
+    }
+
     /// The trial as far as it was logged. `like` is an earlier failure with its signature.
     pub fn into_trial(self, like: Option<&Failure>) -> Trial {
         let alike = |signature| {
@@ -92,6 +102,7 @@ pub struct TrialLog {
     len: u64,
     pub sitting: u32,
     examples: HashSet<Signature>,
+    libraries: HashSet<String>,
     line: Vec<u8>,
 }
 
@@ -114,7 +125,14 @@ impl TrialLog {
         let len = whole_lines(&file)
             .and_then(|len| file.set_len(len).map(|()| len))
             .map_err(failed_to("repair", path))?;
-        Ok(Self { file, len, sitting: 0, examples: HashSet::new(), line: Vec::new() })
+        Ok(Self {
+            file,
+            len,
+            sitting: 0,
+            examples: HashSet::new(),
+            libraries: HashSet::new(),
+            line: Vec::new(),
+        })
     }
 
     /// One write for each line, so that a killed run leaves whole lines.
@@ -125,7 +143,9 @@ impl TrialLog {
                 && self.examples.len() < MAX_EXAMPLES
                 && self.examples.insert(failure.signature.clone())
         };
+        let libraries = trial.outcome.libraries.iter().filter(|&path| self.libraries.insert(path.clone()));
         let line = Line {
+            loaded: libraries.filter_map(|path| Some((path.clone(), stamp(path.as_ref())?))).collect(),
             example: failure.filter(is_news).cloned().map(Box::new),
             format: FORMAT,
             run: None,

@@ -11,6 +11,7 @@ pub mod merged;
 mod run;
 pub mod shard;
 mod spec;
+mod stamp;
 pub mod summary;
 mod terms;
 

@@ -2,11 +2,11 @@
 
 use super::summary::Summary;
 use super::{FORMAT, StoreError, TargetSpec, failed_to, invalid};
-use crate::plan::Factor;
+use crate::plan::Choices;
 use crate::search::Finding;
 use crate::target::Target;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -25,20 +25,31 @@ pub struct SavedRun {
     pub target: TargetSpec,
     /// Of the steps, which the findings' plans refer to by number.
     pub steps_sha256: String,
-    pub vary: Vec<Factor>,
-    pub env: Vec<(String, Vec<String>)>,
-    #[serde(default)]
-    pub cpus: Vec<String>,
+    #[serde(flatten)]
+    pub choices: Choices,
     pub timeout: Option<Duration>,
     pub serial: bool,
     pub findings: Vec<Finding>,
 }
 
-impl SavedRun {
-    pub fn digest(target: &Target) -> String {
-        let sources: Vec<_> = target.steps.iter().map(|step| step.source.as_str()).collect();
-        Sha256::digest(sources.join("\0")).iter().map(|byte| format!("{byte:02x}")).collect()
+/// For runs whose working folder is read-only.
+pub(super) fn spare_parent() -> PathBuf {
+    crate::target::uv::cache().with_file_name("runs")
+}
+
+/// With a number after its name, if that is taken.
+fn new_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {
+    fs::create_dir_all(parent)?;
+    let mut path = parent.join(name);
+    for again in 2.. {
+        match fs::create_dir(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                path.set_file_name(format!("{name}-{again}"))
+            }
+            result => return result.map(|()| path),
+        }
     }
+    Err(ErrorKind::AlreadyExists.into())
 }
 
 impl RunFolder {
@@ -53,20 +64,14 @@ impl RunFolder {
                 Err(StoreError::Occupied(out.into()))
             };
         }
-        fs::create_dir_all(PARENT).map_err(failed_to("create", PARENT.as_ref()))?;
-        let mut path = Path::new(PARENT).join(format!("{name}-{seed}"));
-        for again in 2.. {
-            match fs::create_dir(&path) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                    path.set_file_name(format!("{name}-{seed}-{again}"))
-                }
-                result => {
-                    result.map_err(failed_to("create", &path))?;
-                    break;
-                }
+        let name = format!("{name}-{seed}");
+        let path = new_folder(PARENT.as_ref(), &name).or_else(|error| match error.kind() {
+            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
+                new_folder(&spare_parent(), &name).map_err(|_| error)
             }
-        }
-        Ok(Self { path })
+            _ => Err(error),
+        });
+        Ok(Self { path: path.map_err(failed_to("create", PARENT.as_ref()))? })
     }
 
     pub fn holds_run(path: &Path) -> bool {
@@ -107,7 +112,7 @@ impl RunFolder {
         let path = self.path.join("run.json");
         let run: SavedRun = super::read(&path)?;
         let target = run.target.open()?;
-        if SavedRun::digest(&target) != run.steps_sha256 {
+        if target.digest() != run.steps_sha256 {
             return Err(invalid(&path, "the script has changed since this run; start a new one"));
         }
         let plans = run.findings.iter().flat_map(|finding| &finding.witnesses).map(|witness| &witness.plan);
@@ -122,8 +127,9 @@ impl RunFolder {
     pub fn discard(self) {
         _ = fs::remove_file(self.log());
         _ = fs::remove_file(self.path.join(super::terms::FILE));
-        if self.path.starts_with(PARENT) {
-            _ = fs::remove_dir(&self.path).and_then(|()| fs::remove_dir(PARENT));
+        if let Some(parent) = self.path.parent().filter(|&it| it == Path::new(PARENT) || it == spare_parent())
+        {
+            _ = fs::remove_dir(&self.path).and_then(|()| fs::remove_dir(parent));
         }
     }
 }

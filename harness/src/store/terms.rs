@@ -1,15 +1,15 @@
 //! `hunt.json`: what a run was asked to do. It is written before the first trial, for `--resume`.
 
-use super::run::PARENT;
+use super::run::{PARENT, spare_parent};
 use super::shard::Shard;
+use super::stamp::stamp;
 use super::{RunFolder, StoreError, TargetSpec, UNFINISHED, failed_to, invalid};
-use crate::plan::Factor;
+use crate::plan::Choices;
 use crate::search::hunt::Limits;
 use crate::target::{Program, Target};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -22,9 +22,8 @@ pub struct Terms {
     pub program_sha256: String,
     pub seed: u64,
     pub shard: Option<Shard>,
-    pub vary: Vec<Factor>,
-    pub env: Vec<(String, Vec<String>)>,
-    pub cpus: Vec<String>,
+    #[serde(flatten)]
+    pub choices: Choices,
     pub timeout: Option<Duration>,
     pub limits: Limits,
     pub shrink_time: Option<Duration>,
@@ -58,16 +57,10 @@ fn program_files(target: &Target) -> Vec<PathBuf> {
 
 impl Terms {
     pub fn digest(target: &Target) -> String {
-        let mut digest = Sha256::new();
-        digest.update(target.as_script().map_or("", |script| &script.build));
-        for mut file in program_files(target).iter().flat_map(File::open).map(BufReader::new) {
-            while let Ok(bytes @ [_, ..]) = file.fill_buf() {
-                let len = bytes.len();
-                digest.update(bytes);
-                file.consume(len);
-            }
-        }
-        digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+        let build = target.as_script().map(|script| script.build.clone());
+        let parts: Vec<_> =
+            build.into_iter().chain(program_files(target).iter().flat_map(|it| stamp(it))).collect();
+        hex::encode(Sha256::digest(parts.join("\0")))
     }
 
     /// Checks that trials under `new` terms may be counted with those under these.
@@ -82,17 +75,17 @@ impl Terms {
             (self.program_sha256 != new.program_sha256, "the target has changed since"),
             (self.seed != new.seed, "--seed differs from"),
             (slot(self) != slot(new), "--shard differs from"),
-            (
-                (&self.vary, &self.env, &self.cpus) != (&new.vary, &new.env, &new.cpus),
-                "--vary, --env or --cpu differs from",
-            ),
+            (self.choices != new.choices, "--vary, --env or --cpu differs from"),
         ];
-        match differences.iter().find(|(differs, _)| *differs) {
-            Some((_, what)) => {
-                Err(invalid(&folder.path, format!("cannot resume: {what} this run; start a new one")))
-            }
-            None => Ok(()),
-        }
+        differences
+            .iter()
+            .find(|(differs, _)| *differs)
+            .map_or(Ok(()), |(_, what)| Err(Self::refusal(folder, what)))
+    }
+
+    /// `what` ends in a preposition.
+    pub fn refusal(folder: &RunFolder, what: &str) -> StoreError {
+        invalid(&folder.path, format!("cannot resume: {what} this run; start a new one"))
     }
 }
 
@@ -117,8 +110,12 @@ impl RunFolder {
                 Ok(None)
             }
             None => {
-                let runs =
-                    fs::read_dir(PARENT).into_iter().flatten().flatten().flat_map(|entry| open(entry.path()));
+                let runs_in = |parent: &Path| {
+                    fs::read_dir(parent).into_iter().flatten().flatten().flat_map(|entry| open(entry.path()))
+                };
+                let here = std::env::current_dir().ok();
+                let spared = runs_in(&spare_parent()).filter(|(_, terms)| terms.target.folder == here);
+                let runs = runs_in(PARENT.as_ref()).chain(spared);
                 let last_written =
                     |(folder, _): &(Self, Terms)| folder.log().metadata().and_then(|log| log.modified()).ok();
                 Ok(runs.filter(|(_, terms)| fit(terms)).max_by_key(last_written))

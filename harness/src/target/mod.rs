@@ -10,6 +10,7 @@ pub use interpreter::Choice;
 pub use outline::{Step, StepKind};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -184,6 +185,13 @@ impl Target {
             Program::Script(script) => Some(script),
             _ => None,
         }
+    }
+
+    /// Of a script's requirements and statements, whatever its comments and its path.
+    pub fn digest(&self) -> String {
+        let header = self.as_script().map(|script| script.header.as_str());
+        let parts: Vec<_> = header.into_iter().chain(self.steps.iter().map(|step| &*step.source)).collect();
+        hex::encode(Sha256::digest(parts.join("\0")))
     }
 
     /// A short name, for folders and finding IDs.

@@ -110,8 +110,18 @@ class Driver:
             if not fleet.out and not waiting:
                 break
         if errors:
+            self.drop_unproven()
             raise RuntimeError(errors[0])
         tell(hunted=time.monotonic() - began)
+
+    def drop_unproven(self) -> None:
+        """A shard that was stopped with nothing but unsettled failures was about to give the same error."""
+        for index, shard in self.shards.items():
+            failures = sum(finding["count"] for finding in shard.summary["findings"])
+            if failures == shard.summary["trials"] and not shard.confirmed_failures():
+                shutil.rmtree(Path(self.job["out"], str(index)))
+        with contextlib.suppress(OSError):
+            Path(self.job["out"]).rmdir()
 
     def send_shard(self, index: int, count: int, host: str, max_failures: int | None) -> None:
         job = self.job

@@ -142,10 +142,13 @@ pub struct Place<'p> {
 impl Place<'_> {
     pub fn frame(&self) -> Frame {
         let instruction = self.pc.instruction(self.offset);
-        let source = self.binary.as_ref().map(|b| b.source(instruction));
+        let module = module_name(self.path);
+        // These frames are bystanders, and their debug files are large and compressed.
+        let with_line = !super::frame::is_system(&module);
+        let source = self.binary.as_ref().map(|binary| binary.source(instruction, with_line));
         let source = source.unwrap_or_default();
         Frame {
-            module: module_name(self.path),
+            module,
             path: self.path.to_string_lossy().into_owned(),
             offset: self.offset,
             function: source.function,

@@ -1,8 +1,9 @@
 //! Reads any bytes as each of the binary formats.
 
-use super::Library;
 use super::binary::{Binary, demangle};
-use super::python::line_table::Format;
+use super::python::{self, line_table::Format};
+use super::{Inspector, Library, Process, Registers};
+use std::cell::RefCell;
 
 pub fn fuzz(data: &[u8]) {
     for format in [Format::Increments, Format::Ranges, Format::Locations] {
@@ -10,6 +11,7 @@ pub fn fuzz(data: &[u8]) {
             format.line(data, 1, offset);
         }
     }
+    as_memory(data);
     if let Ok(symbol) = str::from_utf8(data) {
         demangle::function_name(symbol);
     }
@@ -24,7 +26,7 @@ pub fn fuzz(data: &[u8]) {
             .collect::<Vec<_>>()
     });
     for address in symbols.into_iter().flatten().chain([0, 0x400, 0x1100, u64::MAX]) {
-        binary.source(address);
+        binary.source(address, true);
         binary.elf.code_address(address);
         binary.elf.bytes_from(address);
     }
@@ -37,4 +39,26 @@ pub fn fuzz(data: &[u8]) {
     library.static_tls();
     library.defines("main");
     library.definitions(|_| true);
+}
+
+/// Puts the bytes in this process, and reads them as a stack and as an interpreter. A word that ends
+/// in `0x01` or `0x02` stands for a pointer to one of the words, or into code.
+fn as_memory(data: &[u8]) {
+    thread_local!(static OWN: RefCell<(Process, Inspector)> =
+        RefCell::new((Process::open(std::process::id() as i32).unwrap(), Inspector::default())));
+    let mut words: Vec<_> =
+        data.as_chunks().0.iter().take(256).map(|word| u64::from_le_bytes(*word)).collect();
+    let (base, code) = (words.as_ptr().addr() as u64, (libc::qsort as *const ()).addr() as u64);
+    for word in &mut words {
+        match *word >> 56 {
+            1 => *word = base + 8 * (*word & 0xff),
+            2 => *word = code + (*word & 0xffff),
+            _ => {}
+        }
+    }
+    let [ip, bp, ..] = words[..] else { return };
+    OWN.with_borrow_mut(|(process, inspector)| {
+        assert!(inspector.stack(process, Registers { ip, sp: base + 16, bp }).len() <= 64);
+        python::fuzz(process, base);
+    });
 }

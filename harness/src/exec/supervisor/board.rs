@@ -23,7 +23,7 @@ impl SharedBoard {
         file.set_len(size_of::<Board>() as u64)?;
         let mappings = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
         let mappings: u32 = mappings.and_then(|text| text.trim().parse().ok()).unwrap_or(65_530);
-        // A guarded block takes two mappings, and most are left to the target.
+        // Most are left to the target.
         Ok(Self {
             map: MmapRaw::map_raw(file)?,
             generation: 0,

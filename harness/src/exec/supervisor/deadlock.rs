@@ -24,8 +24,7 @@ pub fn look(tasks: &[Task], suspended: &BTreeSet<i32>) -> Option<Vec<(Task, Stat
 }
 
 /// The number and the arguments of the call that a thread sleeps in.
-fn system_call(tid: i32) -> Option<(i64, [u64; 6])> {
-    let text = procfs::read(tid, "syscall")?;
+pub(super) fn system_call(text: &str) -> Option<(i64, [u64; 6])> {
     let mut words = text.split_ascii_whitespace();
     let number = words.next()?.parse().ok()?;
     let arguments = words.take(6).map(|word| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok());
@@ -33,11 +32,11 @@ fn system_call(tid: i32) -> Option<(i64, [u64; 6])> {
 }
 
 fn waits_for_ever(task: Task) -> Option<bool> {
-    let (number, [first, second, third, fourth, ..]) = system_call(task.tid)?;
+    let (number, [first, second, third, fourth, ..]) = system_call(&procfs::read(task.tid, "syscall")?)?;
     Some(match number {
         libc::SYS_futex => {
             let private = second as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
-            fourth == 0 && (private || !is_in_named_memory(task, first)?)
+            fourth == 0 && (private || !is_in_named_memory(&procfs::read(task.tid, "maps")?, first)?)
         }
         libc::SYS_wait4 | libc::SYS_waitid => true,
         libc::SYS_read | libc::SYS_readv | libc::SYS_write | libc::SYS_writev => {
@@ -64,8 +63,7 @@ fn polls_only_pipes(task: Task, array: u64, count: u64) -> bool {
 }
 
 /// Whether a process outside the trial could map the same memory.
-fn is_in_named_memory(task: Task, address: u64) -> Option<bool> {
-    let maps = procfs::read(task.tid, "maps")?;
+pub(super) fn is_in_named_memory(maps: &str, address: u64) -> Option<bool> {
     let holds = |line: &&str| {
         let bounds = line.split([' ', '-']).take(2).filter_map(|bound| u64::from_str_radix(bound, 16).ok());
         matches!(bounds.collect::<Vec<_>>()[..], [start, end] if (start..end).contains(&address))

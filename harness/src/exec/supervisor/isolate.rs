@@ -1,18 +1,33 @@
 //! Sets the supervisor apart from the host, the terminal and the network.
 
 use super::ptrace;
-use crate::exec::{Abilities, Swap};
+use crate::exec::{Abilities, Swap, host};
 use crate::plan::alloc::Allocator;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, unshare};
 use nix::sys::personality::{self, Persona};
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, ForkResult, Pid};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::{fs, io};
+
+/// A limit of one byte, unlike zero, also holds where cores are piped to a program.
+const NO_CORE: u64 = 1;
+
+/// For a process that is about to crash, and may have raised its limit.
+pub fn forbid_core(pid: i32) {
+    let (limit, mut old) =
+        (libc::rlimit { rlim_cur: NO_CORE, rlim_max: NO_CORE }, libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+    // SAFETY: the kernel reads one limit and writes the other.
+    unsafe {
+        if libc::prlimit(pid, libc::RLIMIT_CORE, std::ptr::null(), &mut old) == 0 && old.rlim_cur > NO_CORE {
+            libc::prlimit(pid, libc::RLIMIT_CORE, &limit, std::ptr::null_mut());
+        }
+    }
+}
 
 /// Returns where to hear of children.
 pub fn detach() -> io::Result<SignalFd> {
@@ -21,8 +36,9 @@ pub fn detach() -> io::Result<SignalFd> {
     _ = fs::write("/proc/self/oom_score_adj", "800");
     nix::sys::prctl::set_child_subreaper(true)?;
     _ = nix::sys::prctl::set_name(c"stressrun-job");
-    // A limit of one, unlike zero, also holds where cores are piped to a program.
-    setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
+    // The hard limit stays, since a target may count on raising the soft one.
+    let (_, hard) = getrlimit(Resource::RLIMIT_CORE)?;
+    setrlimit(Resource::RLIMIT_CORE, NO_CORE.min(hard), hard)?;
     close_inherited()?;
     Ok(SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
 }
@@ -115,6 +131,7 @@ pub fn abilities() -> Abilities {
             .and_then(personality::set)
             .is_ok(),
         allocators: Allocator::ALL.into_iter().filter(installed).collect(),
+        glibc: host::glibc_version().split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap_or(0),
     }
 }
 

@@ -23,11 +23,11 @@ pub enum Usage {
 }
 
 /// The sum, in bytes, of the lines of a `/proc` file that have these names.
-fn sum(text: &str, names: &[&str]) -> u64 {
+pub(super) fn sum(text: &str, names: &[&str]) -> u64 {
     let values =
         text.lines().filter_map(|line| line.split_once(':')).filter(|(name, _)| names.contains(name));
-    values.filter_map(|(_, value)| value.trim().trim_end_matches(" kB").parse::<u64>().ok()).sum::<u64>()
-        << 10
+    let kilobytes = values.filter_map(|(_, value)| value.trim().trim_end_matches(" kB").parse().ok());
+    kilobytes.fold(0, u64::saturating_add).saturating_mul(1024)
 }
 
 fn kernel_kills() -> Option<u64> {

@@ -98,6 +98,11 @@ pub fn interrupt(tid: i32) -> bool {
     request(libc::PTRACE_INTERRUPT, tid, 0, 0)
 }
 
+/// What a thread has made that is stopped with [`Status::Created`].
+pub fn creation(tid: i32) -> Option<i32> {
+    ptrace::getevent(Pid::from_raw(tid)).ok().map(|created| created as i32)
+}
+
 pub fn registers(tid: i32) -> Option<user_regs_struct> {
     ptrace::getregs(Pid::from_raw(tid)).ok()
 }

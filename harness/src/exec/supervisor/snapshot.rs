@@ -10,6 +10,14 @@ pub struct Snapshot {
     pub pid: i32,
     pub server: Server,
     pub outputs: Pipes,
+    /// Then so are its forks, and it need not report on them.
+    pub is_traced: bool,
+}
+
+impl Snapshot {
+    pub fn order_fork(&self) -> io::Result<()> {
+        (&self.server.orders.1).write_all(&[self.is_traced.into()])
+    }
 }
 
 /// The supervisor holds both ends of both pipes, since the server opens its own through `/proc`.
@@ -25,10 +33,6 @@ impl Server {
 
     pub fn paths(&self) -> [String; 2] {
         [self.orders.0.as_raw_fd(), self.replies.1.as_raw_fd()].map(path_of)
-    }
-
-    pub fn order_fork(&self) -> io::Result<()> {
-        (&self.orders.1).write_all(&[0])
     }
 
     pub fn replies(&self) -> BorrowedFd<'_> {

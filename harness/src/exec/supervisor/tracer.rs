@@ -4,6 +4,7 @@ use super::board::SharedBoard;
 use super::capture::{self, HeapReader};
 use super::family::Task;
 use super::guest;
+use super::isolate;
 use super::opens::Opens;
 use super::pauses::Pauses;
 use super::procfs;
@@ -87,6 +88,11 @@ impl Tracer {
             Tracing::Eager => FOLLOW | libc::PTRACE_O_TRACEEXEC,
         };
         ptrace::seize(pid, options | self.exit_option()) && self.threads.insert(pid)
+    }
+
+    /// Whether it will hear of every thread and child that `tid` creates.
+    pub fn follows(&self, tid: i32) -> bool {
+        self.tracing == Tracing::Eager && self.threads.contains(&tid)
     }
 
     fn exit_option(&self) -> i32 {
@@ -183,6 +189,7 @@ impl Tracer {
                 self.crashes.push((0, Crash { signal: info.status, in_child: true, ..Crash::default() }));
             }
         } else if let Some(status) = procfs::Status::of(tid).filter(|status| status.dies_of(signal)) {
+            isolate::forbid_core(status.process);
             let address = (info.code > 0).then_some(info.address);
             self.on_fatal(Task { process: status.process, tid }, signal, address, tools);
         }

@@ -97,9 +97,10 @@ impl Supervisor {
         }
         // Whatever went wrong, the child must be past `exec` before its memory is freed.
         family::end_all_but(&spared);
+        let is_traced = watched.as_ref().is_ok_and(|seen| seen.tracer.follows(child.pid));
         let outcome = self.report(request, child.exec_error().map_or(watched, Err)?, &outputs)?;
         if let (End::Paused { pid }, Some((slot, server))) = (outcome.end, server) {
-            self.snapshots.insert(slot, Snapshot { pid, server, outputs });
+            self.snapshots.insert(slot, Snapshot { pid, server, outputs, is_traced });
         }
         Ok(outcome)
     }
@@ -116,13 +117,16 @@ impl Supervisor {
         if cpus.is_some() {
             _ = sched_setaffinity(parent, &self.one_cpu()?);
         }
-        snapshot.server.order_fork()?;
+        snapshot.order_fork()?;
         let seen = Watch::fork(self, request, &snapshot).run(channel)?;
         cpus.inspect(|cpus| _ = sched_setaffinity(parent, cpus));
-        let mut spared = self.snapshot_pids();
         let survives = seen.end != End::Void(Void::SnapshotLost) && seen.root_has_ended;
-        spared.extend(survives.then_some(snapshot.pid));
-        family::end_all_but(&spared);
+        let left_nothing = survives && snapshot.is_traced && !seen.tracer.concurrent;
+        if !left_nothing {
+            let mut spared = self.snapshot_pids();
+            spared.extend(survives.then_some(snapshot.pid));
+            family::end_all_but(&spared);
+        }
         let outcome = self.report(request, seen, &snapshot.outputs);
         if survives {
             self.snapshots.insert(slot, snapshot);
@@ -146,7 +150,9 @@ impl Supervisor {
         // Behind an allocator that the plan itself preloaded, the shim always stands aside.
         let own_allocator = self.board.has_flag(board::FLAG_DEEPBIND)
             || self.board.has_flag(board::FLAG_OWN_ALLOCATOR) && alloc.allocator.is_none();
-        if failed && own_allocator && (alloc.heap.is_some() || alloc.allocator.is_some()) {
+        let is_bypassed = own_allocator && (alloc.heap.is_some() || alloc.allocator.is_some())
+            || self.board.has_flag(board::FLAG_LOOKED_UP) && alloc.allocator.is_some();
+        if failed && is_bypassed {
             end = End::Void(Void::OwnAllocator);
         } else if end == End::OutOfMemory && request.plan.has(Factor::Alloc) {
             end = End::Void(Void::Inflated);

@@ -34,11 +34,12 @@ pub fn describe(paths: &BTreeSet<PathBuf>) -> BTreeMap<String, LoadedFile> {
     files
 }
 
-fn identify(path: &Path) -> Option<LoadedFile> {
+/// Its build ID and its digest.
+pub fn identify(path: &Path) -> Option<LoadedFile> {
     let about = path.metadata().ok().filter(|about| about.is_file())?;
     let version = (path.into(), [about.ino() as i64, about.size() as i64, about.ctime(), about.ctime_nsec()]);
     let read = || LoadedFile {
-        build_id: Library::open(path).and_then(|library| library.build_id().map(hex)),
+        build_id: Library::open(path).and_then(|library| library.build_id().map(hex::encode)),
         sha256: sha256(path),
         ..LoadedFile::default()
     };
@@ -49,14 +50,10 @@ fn sha256(path: &Path) -> Option<String> {
     let (mut file, mut digest, mut buffer) = (File::open(path).ok()?, Sha256::new(), vec![0; 1 << 17]);
     loop {
         match file.read(&mut buffer) {
-            Ok(0) => return Some(hex(&digest.finalize())),
+            Ok(0) => return Some(hex::encode(digest.finalize())),
             Ok(len) => digest.update(&buffer[..len]),
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(_) => return None,
         }
     }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -8,6 +8,7 @@ mod files;
 mod machine;
 
 pub use difference::Difference;
+pub use files::identify;
 
 use crate::target::{Program, Target};
 use serde::{Deserialize, Serialize};

@@ -24,6 +24,16 @@ pub struct Limits {
     pub cold: bool,
 }
 
+impl Limits {
+    /// With neither a count nor a time, a hunt ends after 1,000 trials or a minute.
+    pub fn bounded(self) -> Self {
+        match (self.iters, self.time) {
+            (None, None) => Self { iters: Some(1000), time: Some(Duration::from_secs(60)), ..self },
+            _ => self,
+        }
+    }
+}
+
 /// What is known so far. It is whole at every moment, so that it can be reported after Ctrl-C.
 pub struct Hunt {
     limits: Limits,

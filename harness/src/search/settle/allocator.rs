@@ -9,7 +9,6 @@ use crate::plan::alloc::Allocator;
 use crate::plan::{Factor, Plan};
 use crate::search::{Finding, Halt, Lab, Witness};
 use crate::triage::Kind;
-use std::ops::ControlFlow;
 
 /// For a finding that could not be brought back. One rare failure may have met an allocator by chance.
 pub fn is_suspect(finding: &Finding) -> bool {
@@ -26,8 +25,7 @@ pub fn is_to_blame(lab: &mut Lab, finding: &mut Finding, context: &Context) -> R
         return Ok(false);
     }
     let plans: Vec<_> = finding.witnesses.iter().flat_map(Witness::plans).collect();
-    let mut shown = None;
-    lab.series(
+    let shown = lab.find(
         context.batch(lab, lab.jobs(), 4, 300),
         |number, space, rng| {
             let plan = plans[number as usize / 2 % plans.len()].changed(|plan: &mut Plan| {
@@ -38,10 +36,9 @@ pub fn is_to_blame(lab: &mut Lab, finding: &mut Finding, context: &Context) -> R
             });
             Request::start(plan)
         },
-        |_, trial| {
-            let failure = trial.failure().filter(|_| trial.shows(finding.signature()));
-            shown = failure.map(|failure| Witness::fresh(trial.request.plan.clone(), failure));
-            if shown.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        |trial| {
+            let failure = trial.failure().filter(|_| trial.shows(finding.signature()))?;
+            Some(Witness::fresh(trial.request.plan.clone(), failure))
         },
     )?;
     let is_to_blame = shown.is_none();

@@ -8,7 +8,6 @@ use crate::plan::{Plan, Space};
 use crate::search::{Finding, Halt, Lab};
 use crate::stats::Tally;
 use crate::triage::Kind;
-use std::ops::ControlFlow;
 
 /// An idle instrument must fail this many runs in a row while the bare target passes as many.
 const RUNS: u64 = 6;
@@ -101,14 +100,10 @@ fn always_tells(
 
 /// A short hunt, with what the lab now allows.
 fn shows_without(lab: &mut Lab, finding: &Finding, context: &Context) -> Result<bool, Halt> {
-    let mut shown = false;
-    lab.series(
+    let shown = lab.find(
         context.batch(lab, 1, 60, 1000),
         |_, space, rng| Request::start(Plan::sample(space, rng)),
-        |_, trial| {
-            shown = trial.shows(finding.signature());
-            if shown { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        },
+        |trial| trial.shows(finding.signature()).then_some(()),
     )?;
-    Ok(shown)
+    Ok(shown.is_some())
 }

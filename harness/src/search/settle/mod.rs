@@ -14,7 +14,6 @@ use crate::exec::{Request, Use};
 use crate::plan::Plan;
 use crate::target::Target;
 use crate::triage::{Failure, Kind};
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 /// The time for one step of settling: during the hunt, and after it for all that are left.
@@ -93,19 +92,16 @@ fn alone(lab: &mut Lab, finding: &mut Finding, context: &Context) -> Result<Alon
     let (request, limit) = (rerun(finding), lab.timeouts.limit().unwrap_or(Duration::MAX));
     let may_be_slow =
         finding.example.is_timeout() && (finding.as_written == 0 || lab.timeouts.fixed.is_none());
-    let mut result = None;
-    lab.series(
+    let result = lab.find(
         context.batch(lab, 1, 3, 5000),
         |number, _, _| request(number),
-        |_, trial| {
+        |trial| {
             if let Some(failure) = trial.failure().filter(|_| trial.shows(finding.signature())) {
                 finding.improve(failure);
                 finding.add_witness(Witness::fresh(trial.request.plan.clone(), failure));
-                result = Some(Alone::Shown(trial.request.plan.into()));
-            } else if may_be_slow && trial.outcome.elapsed > limit / 2 {
-                result = Some(Alone::Slow);
+                return Some(Alone::Shown(trial.request.plan.into()));
             }
-            if result.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            (may_be_slow && trial.outcome.elapsed > limit / 2).then_some(Alone::Slow)
         },
     )?;
     Ok(result.unwrap_or(Alone::Absent))

@@ -10,7 +10,6 @@ use crate::search::{Batch, Halt, Sample};
 use crate::stats::{SequentialTest, Tally};
 use rand::RngExt;
 use std::collections::VecDeque;
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 /// The climb ends when this many plans in a row, or this much time, have brought nothing.
@@ -99,10 +98,11 @@ impl Shrinker<'_, '_> {
                 odds_for_low: if is_rich { 4.0 } else { 2.0 },
             },
         };
+        // A replacement allocator could bring a failure of its own, and few machines have one.
+        let is_foreign = plan.alloc.allocator.is_some() && !self.example.is_heap_damage();
         if plan == self.plan && self.tally.failures > 0
             || !self.lab.space.allows(&plan)
-// A replacement allocator could bring a failure of its own, and few machines have one.
-|| plan.alloc.allocator.is_some() && !self.example.is_heap_damage()
+            || is_foreign
             || self.test(&plan, test)?.is_none()
         {
             return Ok(false);
@@ -133,14 +133,12 @@ impl Shrinker<'_, '_> {
     /// For a rare failure: runs the known plans, and others near them, until one fails.
     fn find_foothold(&mut self, known: &[Plan]) -> Result<(), Halt> {
         const FAILURES: u64 = 12;
-        let (mut found, signature) = (None, self.signature.clone());
         let request = |number: u64, space: &Space, rng: &mut Rng| {
             let plan = &known[number as usize / 2 % known.len()];
             Request::start(if number.is_multiple_of(2) { plan.clone() } else { plan.nudged(space, rng) })
         };
-        self.lab.series(self.batch(200_000), request, |_, trial| {
-            found = trial.shows(&signature).then_some(trial.request.plan);
-            if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        let found = self.lab.find(self.batch(200_000), request, |trial| {
+            trial.shows(&self.signature).then_some(trial.request.plan)
         })?;
         let Some(plan) = found else { return Ok(()) };
         let sample = self.sample(&plan, 200_000, |tally| tally.failures >= FAILURES)?;

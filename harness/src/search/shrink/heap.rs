@@ -10,7 +10,6 @@ use crate::plan::heap::{Guard, Heap, Sample};
 use crate::plan::{Factor, Family, Plan};
 use crate::search::Halt;
 use crate::triage::{Failure, telling_frames};
-use std::ops::ControlFlow;
 
 /// A site's key has no more bits than an offset within a page.
 const SITE_BITS: u8 = 12;
@@ -181,17 +180,13 @@ impl Shrinker<'_, '_> {
     fn look(&mut self, plan: &Plan, is_wanted: impl Fn(&Failure) -> bool) -> Result<Option<Failure>, Halt> {
         let runs =
             if self.rate() > 0.97 && !plan.has(Factor::Timing) { 2.0 } else { 5.0 / self.rate().max(0.02) };
-        let mut found = None;
-        if self.has_time() {
-            self.lab.series(
-                self.batch(runs as u64),
-                |_, _, _| Request::start(plan.clone()),
-                |_, trial| {
-                    found = trial.failure().filter(|failure| is_wanted(failure)).cloned();
-                    if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-                },
-            )?;
+        if !self.has_time() {
+            return Ok(None);
         }
-        Ok(found)
+        self.lab.find(
+            self.batch(runs as u64),
+            |_, _, _| Request::start(plan.clone()),
+            |trial| trial.failure().filter(|failure| is_wanted(failure)).cloned(),
+        )
     }
 }

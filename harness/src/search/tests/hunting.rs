@@ -1,10 +1,10 @@
 //! The hunt keeps honest books, and tells bugs from artefacts.
 
-use super::simulation::{START, Scene, crash, crash_if, hunt, iters, lab, pass, script};
 use crate::exec::{End, Mode, Outcome};
 use crate::plan::Factor;
 use crate::plan::alloc::Allocator;
 use crate::search::hunt::Limits;
+use crate::search::simulation::{START, Scene, crash, crash_if, hunt, iters, lab, pass, script};
 use crate::search::{Artefact, Status};
 use crate::stats::Interval;
 use proptest::prelude::*;

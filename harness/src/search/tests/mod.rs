@@ -4,4 +4,3 @@
 
 mod hunting;
 mod shrinking;
-mod simulation;

@@ -1,10 +1,10 @@
 //! The shrinker finds the known minimum of a failure that is a matter of chance.
 
-use super::simulation::{Scene, crash, crash_if, hunt, iters, lab, pass, script};
 use crate::exec::Outcome;
 use crate::plan::{Factor, Plan, Rng};
 use crate::search::hunt::Limits;
 use crate::search::shrink::Shrinker;
+use crate::search::simulation::{Scene, crash, crash_if, hunt, iters, lab, pass, script};
 use rand::{RngExt, SeedableRng};
 use std::cell::Cell;
 use std::time::Duration;

@@ -6,6 +6,7 @@ mod parts;
 
 pub use parts::{MergeError, Parts};
 
+use crate::plan::Choices;
 use crate::stats::{Stopping, Tally};
 use crate::store::merged::{Merged, MergedRun};
 use crate::store::summary::{ArtefactSummary, Rate, Summary};
@@ -56,7 +57,7 @@ pub fn merge(all: &Parts, folder: &RunFolder) -> Result<Summary, StoreError> {
     history::join(parts.iter().map(|part| &part.folder), folder)?;
     let mut saved = SavedRun {
         format: FORMAT,
-        vary: summary.varied.clone(),
+        choices: Choices { vary: summary.varied.clone(), ..first.saved.choices.clone() },
         serial: parts.iter().any(|part| part.saved.serial),
         findings: findings::saved(parts),
         ..first.saved.clone()

@@ -7,7 +7,6 @@ use super::relative;
 use crate::store::{StoreError, failed_to};
 use crate::target::Target;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
@@ -36,13 +35,6 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// Of a script's requirements and statements.
-    pub(super) fn digest(target: &Target) -> String {
-        let header = target.as_script().map(|script| script.header.as_str());
-        let parts: Vec<_> = header.into_iter().chain(target.steps.iter().map(|step| &*step.source)).collect();
-        Sha256::digest(parts.join("\0")).iter().map(|byte| format!("{byte:02x}")).collect()
-    }
-
     pub(super) fn gather(
         case: &Path,
         target: &Target,
@@ -54,7 +46,7 @@ impl Bundle {
         let home = script.parent().unwrap_or(&script);
         let mut bundle = Self {
             original: relative(&script, &target.folder),
-            original_sha256: Self::digest(target),
+            original_sha256: target.digest(),
             ..Self::default()
         };
         let local = opened

@@ -29,7 +29,7 @@ impl Located {
         };
         let name = bundle.original.clone();
         let target = self.spec(Some(&name), python).open()?;
-        if Bundle::digest(&target) == bundle.original_sha256 {
+        if target.digest() == bundle.original_sha256 {
             return self.open_on_originals(python);
         }
         let mut case = self.with_target(target)?;
@@ -104,7 +104,7 @@ impl Located {
 /// What a plan still means once the steps and lines that it names are gone.
 fn for_other_steps(plan: &Plan, target: &Target) -> Plan {
     let steps = Plan::default().sequence(target.steps.len());
-    let after_imports = Space::new(target, Vec::new(), Vec::new()).after_imports(&steps);
+    let after_imports = Space::new(target, Default::default()).after_imports(&steps);
     plan.without(Factor::Order).changed(|plan| {
         plan.cut = Default::default();
         plan.onset = plan.onset.and(steps.get(after_imports).copied());

@@ -58,7 +58,7 @@ pub fn is_outdated(python: &Path, source: &[u8]) -> bool {
     read().is_some_and(|mark| mark.recipe.header != Header::text(source))
 }
 
-fn cache() -> PathBuf {
+pub fn cache() -> PathBuf {
     let stated = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let home = || Some(std::env::home_dir()?.join(".cache"));
     stated.or_else(home).unwrap_or_else(|| ".cache".into()).join("stressrun/environments")
@@ -74,7 +74,7 @@ impl Recipe {
             || wanted.iter().any(|one| one.contains('/') || one.ends_with(".whl"));
         let place = is_local.then(|| (std::env::current_dir().ok(), script.parent()));
         let key = Sha256::digest(serde_json::json!([self, place]).to_string());
-        let folder = cache().join(key[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+        let folder = cache().join(hex::encode(&key[..8]));
         let python = folder.join("bin/python");
         let io = |source| UvError::Io { folder: folder.clone(), source };
         let is_whole = || folder.join(MARK).exists() && python.exists();

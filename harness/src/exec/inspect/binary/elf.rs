@@ -81,8 +81,7 @@ impl Elf {
     /// The separate debug file that the system has for this build ID.
     pub fn debug_file(&self) -> Option<Self> {
         let (first, rest) = self.object()?.build_id().ok()??.split_first()?;
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        let path = format!("/usr/lib/debug/.build-id/{first:02x}/{rest}.debug");
+        let path = format!("/usr/lib/debug/.build-id/{first:02x}/{}.debug", hex::encode(rest));
         Self::parse(Bytes::map(path.as_ref())?)
     }
 

@@ -52,11 +52,12 @@ impl Binary {
         })
     }
 
-    pub fn source(&self, address: u64) -> Source {
+    /// The first line that is asked for may take a good part of a second.
+    pub fn source(&self, address: u64, with_line: bool) -> Source {
         let look_up = || {
             let symbols = self.symbols.get_or_init(|| Symbols::read(self.files()));
-            let lines = self.lines.get_or_init(|| self.files().find_map(Lines::read));
-            let (file, line) = lines.as_ref().and_then(|l| l.at(address)).unzip();
+            let lines = with_line.then(|| self.lines.get_or_init(|| self.files().find_map(Lines::read)));
+            let (file, line) = lines.and_then(|lines| lines.as_ref()?.at(address)).unzip();
             Source {
                 function: symbols.at(address).as_deref().map(demangle::function_name),
                 function_offset: self.function_at(address).map(|function| function.start),

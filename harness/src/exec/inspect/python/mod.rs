@@ -56,3 +56,13 @@ impl Reader {
         Some(threads.filter(|thread| !thread.frames.is_empty()).collect())
     }
 }
+
+/// Takes `address` for a thread state and for the runtime, in each version.
+#[cfg(any(fuzzing, test))]
+pub(super) fn fuzz(process: &super::Process, address: u64) {
+    for (minor, layout) in (8..).map_while(|minor| Some((minor, layout::Layout::of(minor)?))) {
+        let (runtime, mut memory) = (Runtime { address, code_type: 0, minor, layout }, Memory::new(process));
+        Heads::at_start(minor).thread_states(&mut memory, &runtime);
+        FrameReader::new(memory, &runtime).stack(address);
+    }
+}

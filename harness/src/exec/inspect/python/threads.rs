@@ -45,6 +45,11 @@ impl Heads {
         })
     }
 
+    #[cfg(any(fuzzing, test))]
+    pub fn at_start(minor: u8) -> Self {
+        Self { minor, interpreters: 0, threads: 8 }
+    }
+
     /// Whether these offsets lead to a list that has a real thread in it.
     pub fn hold(self, memory: &mut Memory, runtime: &Runtime) -> bool {
         let interpreter = memory.pointer(runtime.address + self.interpreters);

@@ -43,6 +43,8 @@ pub struct Watch<'a> {
     snapshots: Vec<i32>,
     /// Of a fork, zero until its parent has named it.
     root: i32,
+    /// While a traced parent has yet to do that: what has been heard of others.
+    unplaced: Option<Vec<(i32, Status)>>,
     root_has_ended: bool,
     awaits_exec: bool,
     began: Instant,
@@ -71,6 +73,7 @@ impl<'a> Watch<'a> {
             server,
             parent: None,
             root: 0,
+            unplaced: None,
             root_has_ended: false,
             awaits_exec: false,
             began,
@@ -101,7 +104,9 @@ impl<'a> Watch<'a> {
     }
 
     pub fn fork(supervisor: &'a mut Supervisor, request: &'a Request, snapshot: &'a Snapshot) -> Self {
-        let mut watch = Self::new(supervisor, request, &snapshot.outputs, Some(&snapshot.server));
+        let server = (!snapshot.is_traced).then_some(&snapshot.server);
+        let mut watch = Self::new(supervisor, request, &snapshot.outputs, server);
+        watch.unplaced = snapshot.is_traced.then(Vec::new);
         watch.parent = Some(snapshot.pid);
         watch.snapshots.push(snapshot.pid);
         watch
@@ -148,7 +153,7 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// A snapshot must report its fork's status before it can serve another.
+    /// A snapshot's fork must have ended before it can serve another.
     fn awaits_status(&self) -> bool {
         self.parent.is_some() && !self.root_has_ended
     }
@@ -182,8 +187,11 @@ impl<'a> Watch<'a> {
                 self.root_has_ended = true;
                 self.end = Some((End::Void(Void::SnapshotLost), Instant::now()));
             }
-            Status::Exited(_) | Status::Killed(_) if tid == self.root && self.parent.is_none() => {
-                self.on_root_ended(status)
+            Status::Exited(_) | Status::Killed(_) if tid == self.root => self.on_root_ended(status),
+            Status::Created if Some(tid) == self.parent => {
+                let fork = ptrace::creation(tid).filter(|&new| !ptrace::is_thread_of(tid, new));
+                ptrace::resume(tid, Resume::Run, 0);
+                fork.into_iter().for_each(|fork| self.on_forked(fork));
             }
             Status::Exec if tid == self.root && std::mem::take(&mut self.awaits_exec) => {
                 spawn::restore_stack_limit(tid);
@@ -201,7 +209,20 @@ impl<'a> Watch<'a> {
                     if let Status::Signal(signal) = status { signal } else { 0 },
                 );
             }
-            _ => self.trace(tid, status),
+            _ => match &mut self.unplaced {
+                Some(unplaced) => unplaced.push((tid, status)),
+                None => self.trace(tid, status),
+            },
+        }
+    }
+
+    fn on_forked(&mut self, pid: i32) {
+        if self.root == 0 {
+            self.root = pid;
+            if self.end.is_some() {
+                family::kill_group(pid);
+            }
+            self.unplaced.take().into_iter().flatten().for_each(|(tid, status)| self.on_status(tid, status));
         }
     }
 
@@ -222,10 +243,7 @@ impl<'a> Watch<'a> {
         } else if self.root != 0 {
             self.on_root_ended(Status::decode(reply));
         } else if reply > 0 {
-            self.root = reply;
-            if self.end.is_some() {
-                family::kill_group(reply);
-            }
+            self.on_forked(reply);
         }
     }
 

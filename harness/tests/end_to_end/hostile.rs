@@ -1,9 +1,7 @@
 //! Targets that misbehave get the right verdict, and leave nothing behind.
 
-mod support;
-
+use crate::support::{self, Sandbox, items, text};
 use serde_json::Value;
-use support::{Sandbox, items, text};
 
 /// Runs C statements, after noting the process in `pids`. Nothing that is noted may be left.
 fn verdict(flags: &str, statements: &str) -> Vec<Value> {

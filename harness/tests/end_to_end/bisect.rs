@@ -1,9 +1,7 @@
 //! `stressrun bisect`, on a real repository and on real wheels.
 
-mod support;
-
+use crate::support::{Sandbox, items, text};
 use serde_json::Value;
-use support::{Sandbox, items, text};
 
 fn git(sandbox: &Sandbox, words: &str) -> String {
     let identity = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"];

@@ -1,8 +1,6 @@
 //! Help, completions and the manual page.
 
-mod support;
-
-use support::Sandbox;
+use crate::support::Sandbox;
 
 fn commands(sandbox: &Sandbox) -> Vec<String> {
     let help = sandbox.stressrun(&["--help"]).exits(0).stdout;

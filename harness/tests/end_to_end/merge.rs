@@ -1,11 +1,9 @@
 //! `--shard` and `merge`.
 
-mod support;
-
+use crate::support::{BINARY, Sandbox, Specimen, Twin, items, number, text};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::fs;
-use support::{BINARY, Sandbox, Specimen, Twin, items, number, text};
 
 fn shard(sandbox: &Sandbox, slot: &str, flags: &str, target: &[&str]) -> Value {
     let out = format!("shards/{}", &slot[..1]);

@@ -1,9 +1,7 @@
 //! Python scripts behave as under `python script.py`, and shrink, in every supported interpreter.
 
-mod support;
-
+use crate::support::{self, Sandbox, items, number, text};
 use std::path::PathBuf;
-use support::{Sandbox, items, number, text};
 
 /// A bare environment for each version from 3.8 on that pyenv has, or else `python3`.
 fn interpreters(sandbox: &Sandbox) -> Vec<String> {

@@ -3,10 +3,8 @@
 //! A hunt ends at its first failure and may take minutes, over a hundred times what it needs, so a
 //! busy machine does not fail these tests.
 
-mod support;
-
+use crate::support::{Specimen, Twin, items, number, text};
 use serde_json::Value;
-use support::{Specimen, Twin, items, number, text};
 
 const UNTIL_FOUND: &str = "--time 4m --max-failures 1";
 

@@ -1,9 +1,7 @@
 //! `stressrun doctor`, on this machine and in a sandbox like a strict container's.
 
-mod support;
-
+use crate::support::{self, BINARY, Sandbox, items, text};
 use serde_json::Value;
-use support::{BINARY, Sandbox, items, text};
 
 /// Runs its arguments with ptrace, personality and unshare refused.
 const JAIL: &str = r#"

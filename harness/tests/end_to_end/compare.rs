@@ -1,9 +1,7 @@
 //! `stressrun compare`, and the environments that uv builds. No test reaches an index.
 
-mod support;
-
+use crate::support::{Sandbox, Specimen, Twin, items, number, text};
 use serde_json::Value;
-use support::{Sandbox, Specimen, Twin, items, number, text};
 
 const CRASH: &str = "import os; os.abort()";
 

@@ -1,9 +1,10 @@
-//! An executor that runs no process.
+//! An executor that runs no process, for tests and benchmarks.
+#![cfg_attr(not(test), allow(dead_code, reason = "benchmarks use a part"))]
 
 use crate::exec::inspect::Frame;
 use crate::exec::{Abilities, Crash, End, ExecError, Executor, Mode, Outcome, Request, Stop, Thread, Void};
 use crate::plan::alloc::Allocator;
-use crate::plan::{Factor, Rng, Space};
+use crate::plan::{Choices, Factor, Rng, Space};
 use crate::search::Lab;
 use crate::search::hunt::{Hunt, Limits};
 use crate::target::{Program, Rules, Script, Step, StepKind, Target};
@@ -51,7 +52,7 @@ impl<F: FnMut(Scene) -> Outcome> Executor for Simulation<F> {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { trace: true, fix_layout: true, allocators: Allocator::ALL.into() }
+        Abilities { trace: true, fix_layout: true, allocators: Allocator::ALL.into(), glibc: 36 }
     }
 
     fn submit(&mut self, job: usize, request: &Request) -> Result<(), ExecError> {
@@ -116,7 +117,7 @@ pub fn lab<'a>(
 ) -> Lab<'a> {
     let simulation =
         Simulation { behave, rng: Rng::seed_from_u64(!seed), now: Duration::ZERO, running: vec![None; jobs] };
-    let space = Space::new(&target, vary.into(), Vec::new());
+    let space = Space::new(&target, Choices::of(vary));
     Lab::new(target, space, Box::new(simulation), seed, &())
 }
 

@@ -1,10 +1,8 @@
 //! `stressrun report`. What a browser makes of the page is tested in `python/tests`.
 
-mod support;
-
+use crate::support::{BINARY, Ran, Sandbox, number, text};
 use pulldown_cmark::{Event, Parser, Tag};
 use serde_json::Value;
-use support::{BINARY, Ran, Sandbox, number, text};
 
 /// Markup, escapes, a formula and bytes that are no UTF-8, in the output, the message and the place.
 const HOSTILE: &str = r#"import os, sys

@@ -1,8 +1,6 @@
 //! The README's commands work, and say what it shows. `.ci/installs` runs those that install.
 
-mod support;
-
-use support::{BINARY, Ran, Sandbox, repository};
+use crate::support::{BINARY, Ran, Sandbox, repository};
 
 fn readme() -> String {
     std::fs::read_to_string(repository().join("README.md")).unwrap()

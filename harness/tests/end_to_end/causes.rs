@@ -1,9 +1,7 @@
 //! Each kind of cause is named for its specimens, and nothing wrong is confirmed.
 
-mod support;
-
+use crate::support::{self, Sandbox, Specimen, Twin, items, text};
 use serde_json::Value;
-use support::{Sandbox, Specimen, Twin, items, text};
 
 const UNTIL_FOUND: &str = "--time 4m --max-failures 1";
 

@@ -1,12 +1,10 @@
 //! The command line's contract: verdicts, exit codes, stored files, and what a trial leaves behind.
 
-mod support;
-
+use crate::support::{BINARY, Ran, Sandbox, is_alive, items, number, text, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 use std::process::Stdio;
-use support::{BINARY, Ran, Sandbox, is_alive, items, number, text, wait_until};
 
 fn shell(flags: &str, script: &str) -> Ran {
     Sandbox::new().hunt(flags, &["--", "sh", "-c", script])
@@ -171,17 +169,4 @@ fn a_saved_run_is_shrunk_later_and_opens_in_gdb() {
     gdb.stdin(std::fs::File::open(sandbox.path().join("commands")).unwrap());
     let ran = Ran::from(gdb.output().unwrap()).exits(0);
     assert!(ran.stdout.contains("in guilty ()"), "{}", ran.stdout);
-}
-
-#[test]
-fn guard_pages_do_not_leave_glibcs_allocator_to_be_set_up_in_a_cancelled_thread() {
-    let source = "#include <pthread.h>\n#include <stdlib.h>\nvoid *volatile block;\n\
-        void *work(void *unused) { pthread_cancel(pthread_self()); block = malloc(5 << 20); return 0; }\n\
-        int main() { pthread_t t; pthread_create(&t, 0, work, 0); pthread_join(t, 0); return !block; }";
-    let case = "format = 1\n[target]\ncommand = ['./main']\n[plan.alloc.heap]\nguard = 'after'\n";
-    Sandbox::new()
-        .with_program(source)
-        .with("case.toml", case)
-        .stressrun(&["replay", ".", "-n", "2"])
-        .exits(0);
 }

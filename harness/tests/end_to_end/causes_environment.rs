@@ -1,8 +1,6 @@
 //! Fingerprints: what they hold, what they leave out, and how they are compared.
 
-mod support;
-
-use support::{BINARY, Ran, Sandbox, Specimen, Twin, items, text};
+use crate::support::{BINARY, Ran, Sandbox, Specimen, Twin, items, text};
 
 const CRASH: &str = "int main(void) { return *(volatile int *)0; }";
 

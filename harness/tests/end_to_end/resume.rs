@@ -1,14 +1,12 @@
 //! A run that is cut off at any moment loses nothing, and goes on without counting a trial twice.
 
-mod support;
-
+use crate::support::{self, BINARY, Ran, Sandbox, is_alive, items, number, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 use std::process::{Child, Stdio};
 use std::time::Duration;
-use support::{BINARY, Ran, Sandbox, is_alive, items, number, wait_until};
 
 /// Notes its process, and aborts when `MODE` is set.
 const TARGET: &str = r#"#include <stdio.h>
@@ -99,6 +97,23 @@ fn a_finished_run_is_only_shown_again_and_a_changed_target_is_refused() {
     assert!(sandbox.hunt("--resume --vary hash", &["app.py"]).exits(2).stderr.contains("--vary"));
     let sandbox = sandbox.with("beside.py", "x = 1\n");
     assert!(sandbox.hunt("--resume --iters 8", &["app.py"]).exits(2).stderr.contains("has changed"));
+}
+
+#[test]
+fn a_rebuilt_library_is_a_changed_target() {
+    let sandbox = Sandbox::new().with("main.c", "int work(void); int main() { return work(); }");
+    let build = |body: &str| {
+        let line = format!("echo 'int work(void) {{ {body} }}' | cc -shared -fPIC -o libwork.so -x c -");
+        sandbox.program("sh", &["-c", &line]).exits(0);
+    };
+    build("return 0;");
+    sandbox.program("cc", &["-o", "main", "main.c", "./libwork.so"]).exits(0);
+    sandbox.hunt("--iters 4", &["--", "./main"]).exits(0);
+    build("return 0;");
+    assert_eq!(sandbox.hunt("--resume --iters 6", &["--", "./main"]).exits(0).json()["trials"], 6);
+    build("volatile int zero = 0; return zero;");
+    let refused = sandbox.hunt("--resume --iters 8", &["--", "./main"]).exits(2);
+    assert!(refused.stderr.contains("libwork.so has changed"), "{}", refused.stderr);
 }
 
 #[test]

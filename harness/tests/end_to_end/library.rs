@@ -1,11 +1,9 @@
 //! The public interface, used as another crate would.
 
-mod support;
-
+use crate::support::{Sandbox, Specimen, Twin, number};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 use std::time::Duration;
 use stressrun::{Factor, Target};
-use support::{Sandbox, Specimen, Twin, number};
 
 #[test]
 #[ignore = "it is a target"]
@@ -21,7 +19,8 @@ fn reads_a_freed_block() {
 
 #[test]
 fn a_test_finds_the_bug_in_another() {
-    let target = Target::test("reads_a_freed_block").vary([Factor::Alloc]).time(Duration::from_secs(240));
+    let target =
+        Target::test("library::reads_a_freed_block").vary([Factor::Alloc]).time(Duration::from_secs(240));
     let report = target.max_failures(1).run().unwrap();
     assert_eq!(report.as_written().failures, 0);
     let panic = std::panic::catch_unwind(|| report.assert_passes()).unwrap_err();
@@ -32,7 +31,10 @@ fn a_test_finds_the_bug_in_another() {
 fn a_target_that_would_test_nothing_is_an_error() {
     let error = |target: Target| target.run().unwrap_err().to_string();
     assert!(error(Target::test("no_such_test")).contains("no test is named"));
-    assert!(error(Target::test("a_target_that_would_test_nothing_is_an_error")).contains("the running test"));
+    assert!(
+        error(Target::test("library::a_target_that_would_test_nothing_is_an_error"))
+            .contains("the running test")
+    );
     assert!(error(Target::command(["true"]).iters(0)).contains("above zero"));
     assert!(error(Target::command(["./absent"])).contains("cannot find"));
     assert!(stressrun::check(Sandbox::new().path()).unwrap_err().to_string().contains("no case"));

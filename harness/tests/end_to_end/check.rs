@@ -1,10 +1,8 @@
 //! `stressrun check` on real programs.
 
-mod support;
-
+use crate::support::{self, BINARY, Ran, Sandbox, Specimen, Twin, items, number, text};
 use serde_json::Value;
 use std::fs;
-use support::{BINARY, Ran, Sandbox, Specimen, Twin, items, number, text};
 
 fn command_case(keys: &str, script: &str) -> String {
     format!("format = 1\n{keys}\n[target]\ncommand = ['sh', '-c', '''{script}''']\n")

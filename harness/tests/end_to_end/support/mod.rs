@@ -1,5 +1,4 @@
 //! Runs the real binary on real programs.
-#![allow(dead_code, reason = "each test binary uses its own part")]
 
 mod wheels;
 

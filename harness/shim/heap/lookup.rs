@@ -1,0 +1,60 @@
+//! Keeps `dlsym` from leading past the shim's heap.
+//!
+//! A lookup in one library, as in `ctypes.CDLL("libc.so.6").free`, finds glibc's own function, which
+//! would be handed blocks that it never made.
+
+use crate::{board, next, state};
+use core::arch::naked_asm;
+use core::ffi::{CStr, c_char};
+
+const RTLD_DEFAULT: usize = 0;
+const RTLD_NEXT: usize = usize::MAX;
+
+// The shim's own, since it is linked to bind its names to itself.
+unsafe extern "C" {
+    fn malloc();
+    fn calloc();
+    fn realloc();
+    fn free();
+    fn malloc_usable_size();
+}
+
+/// The loader searches from the return address, so any other lookup must be a jump.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlsym() {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rdi", "push rsi", "push rax", ".cfi_adjust_cfa_offset 24",
+        "call {substitute}",
+        "pop rsi", "pop rsi", "pop rdi", ".cfi_adjust_cfa_offset -24",
+        "test rax, rax",
+        "jz 2f",
+        "ret",
+        "2: jmp [rip + {next}]",
+        ".cfi_endproc",
+        substitute = sym substitute,
+        next = sym next::dlsym,
+    )
+}
+
+/// The shim's function in place of the one behind it, or zero to leave the lookup alone.
+extern "C" fn substitute(handle: usize, name: *const c_char) -> usize {
+    state::start();
+    if matches!(handle, RTLD_DEFAULT | RTLD_NEXT) || name.is_null() {
+        return 0;
+    }
+    // SAFETY: the caller passed a C string to `dlsym`.
+    let name = unsafe { CStr::from_ptr(name) };
+    let (own, behind): (unsafe extern "C" fn(), _) = match name.to_bytes() {
+        b"malloc" => (malloc, &next::malloc),
+        b"calloc" => (calloc, &next::calloc),
+        b"realloc" => (realloc, &next::realloc),
+        b"free" => (free, &next::free),
+        b"malloc_usable_size" => (malloc_usable_size, &next::malloc_usable_size),
+        _ => return 0,
+    };
+    state::raise_flag(board::FLAG_LOOKED_UP);
+    // SAFETY: the caller passed this handle to `dlsym`.
+    if unsafe { next::look_up(handle, name) } == behind.address() { own as usize } else { 0 }
+}
