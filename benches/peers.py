@@ -7,6 +7,8 @@ Both tools get the same number of jobs, and run one after the other on the same 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import itertools
 import json
 import os
 import re
@@ -54,6 +56,12 @@ class Bench:
         if ran.returncode not in (0, 1):
             sys.exit(f"{' '.join(command)} failed in {folder}:\n{ran.stderr}")
         return json.loads(ran.stdout), time.monotonic() - began
+
+    def trivial(self) -> str:
+        """Builds a program that does nothing."""
+        program = str(self.scratch / "trivial")
+        subprocess.run(["cc", "-O2", "-o", program, ROOT / "benches/fork_loop.c"], check=True)
+        return program
 
     def stress(self, folder: Path, command: list[str], seconds: float, timeout: int) -> Loop:
         """Runs until the status line after the first failure, or after `seconds`."""
@@ -122,11 +130,16 @@ def throughput(bench: Bench, options: argparse.Namespace) -> None:
     loop = bench.stress(bench.scratch, [python, script], options.seconds, 600)
     if loop.failures or not loop.runs:
         sys.exit(f"{script} must pass, but {loop.failures} of {loop.runs} runs failed")
-    summary, ours = bench.ours(bench.scratch, "run", f"--iters={options.iters}", f"--python={python}", script)
+    flags = [f"--iters={options.iters}", f"--python={python}", "--out=run"]
+    summary, ours = bench.ours(bench.scratch, "run", *flags, script)
+    if summary["findings"]:
+        sys.exit(f"{script} must pass, but stressrun found {summary['findings'][0]['id']}")
     theirs = loop.seconds / loop.runs * summary["trials"]
-    print("| Trials | Fresh starts | Findings | stressrun, s | `stress`, s | Ratio |")
+    with open(bench.scratch / "run/trials.jsonl", encoding="utf-8") as log:
+        starts = sum(line["micros"] for line in map(json.loads, log) if line["purpose"] != "fork") / 1e6
+    print("| Trials | Fresh starts | Their share of the time | stressrun, s | `stress`, s | Ratio |")
     print("|--:|--:|--:|--:|--:|--:|")
-    counts = f"{summary['trials']} | {summary['starts']} | {len(summary['findings'])}"
+    counts = f"{summary['trials']:,} | {summary['starts']} | {starts / bench.jobs / ours:.0%}"
     print(f"| {counts} | {ours:.0f} | {theirs:.0f}, from {loop.runs} runs | {theirs / ours:.1f} |")
 
 
@@ -137,8 +150,7 @@ def seconds_of(command: list[str]) -> float:
 
 
 def overhead(bench: Bench, options: argparse.Namespace) -> None:
-    program, runs = str(bench.scratch / "trivial"), options.iters
-    subprocess.run(["cc", "-O2", "-o", program, ROOT / "benches/fork_loop.c"], check=True)
+    program, runs = bench.trivial(), options.iters
     alone = replace(bench, jobs=1)
 
     def ours(bench: Bench, *flags: str) -> float:
@@ -152,16 +164,63 @@ def overhead(bench: Bench, options: argparse.Namespace) -> None:
         "`hyperfine`, 1 job": runs
         / seconds_of(["hyperfine", "-N", "--style=none", f"--runs={runs}", program]),
         "stressrun `--vary none`, 1 job": ours(alone, "--vary=none"),
-        "Bare fork and wait, 1 job": runs / seconds_of([program, str(runs)]),
     }
-    # The hash seed is the one factor that costs a trial nothing.
-    ours(alone, "--vary=hash", "--out=forks")
-    lines = map(json.loads, (bench.scratch / "forks/trials.jsonl").read_text().splitlines())
-    forks = [line["micros"] for line in lines if line["purpose"] == "fork"]
-    rates["stressrun's forks, from the order to the exit status, 1 job"] = 1e6 / statistics.mean(forks)
     print("| Runner | Runs a second |\n|---|--:|")
     for name, rate in rates.items():
         print(f"| {name} | {rate:,.0f} |")
+    print("\n| Snapshot | Bare fork and wait, µs | Forked trial, µs | Ratio |\n|---|--:|--:|--:|")
+    forks("A C program that does nothing", "c", {})
+    for imports in options.imports:
+        variables = {"STRESSRUN_PYTHON": os.path.abspath(options.python), "STRESSRUN_IMPORTS": imports}
+        forks(f"Python after `import {imports}`", "python", variables)
+
+
+def forks(label: str, group: str, variables: dict[str, str]) -> None:
+    """Prints one row. Each side has one CPU for all of its processes."""
+    cargo = ["cargo", "bench", "--quiet", "--package=stressrun-benches"]
+    subprocess.run([*cargo, "--no-run"], cwd=ROOT, check=True)
+    pinned = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
+    command = [*pinned, *cargo, "--", f"fork/{group}/", "--output-format=bencher"]
+    printed = subprocess.check_output(command, cwd=ROOT, env={**os.environ, **variables}, text=True)
+    bare, ours = (int(nanos.replace(",", "")) / 1000 for nanos in re.findall(r"([\d,]+) ns/iter", printed))
+    print(f"| {label} | {bare:,.0f} | {ours:,.0f} | {ours / bare:.2f} |")
+
+
+def family(pid: int) -> list[int]:
+    try:
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except OSError:
+        return []
+    return [pid, *(member for child in children for member in family(int(child)))]
+
+
+def footprint(host: int) -> tuple[float, int, int]:
+    """The harness's megabytes and descriptors, and the processes, its targets' included."""
+    processes, kilobytes, descriptors = family(host), 0, 0
+    for folder in (Path("/proc", str(pid)) for pid in processes):
+        with contextlib.suppress(OSError):
+            if (folder / "exe").samefile(f"/proc/{host}/exe"):
+                kilobytes += sum(map(int, re.findall(r"VmRSS:\s*(\d+)", (folder / "status").read_text())))
+                descriptors += len(os.listdir(folder / "fd"))
+    return kilobytes / 1024, descriptors, len(processes)
+
+
+def scale(bench: Bench, options: argparse.Namespace) -> None:
+    run, tenth = bench.scratch / "run", options.iters // 10
+    command = [str(bench.stressrun), f"--jobs={bench.jobs}", f"--iters={options.iters}", f"--out={run}"]
+    samples, began = [], time.monotonic()
+    with subprocess.Popen([*command, "--", bench.trivial()], stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            samples.append((time.monotonic() - began, footprint(process.pid)))
+            time.sleep(0.2)
+    with open(run / "trials.jsonl", encoding="utf-8") as log:
+        last_lines = itertools.islice(log, tenth - 1, None, tenth)
+        ends = [0, *(json.loads(line)["at_millis"] / 1000 for line in last_lines)]
+    print("| Trials | µs each | Most MB | Most descriptors | Most processes |\n|--:|--:|--:|--:|--:|")
+    for tenths in (1, 10):
+        most = map(max, zip(*(sample for at, sample in samples if at <= ends[tenths])))
+        cells = [tenths * tenth, ends[tenths] / (tenths * tenth) * 1e6, *most]
+        print(f"| {' | '.join(f'{cell:,.0f}' for cell in cells)} |")
 
 
 def main() -> None:
@@ -179,9 +238,16 @@ def main() -> None:
     command.add_argument("--python", default=sys.executable)
     command.add_argument("--iters", type=int, default=5000)
     command.set_defaults(measure=throughput)
-    command = commands.add_parser("overhead", help="runs a second of a program that does nothing")
+    command = commands.add_parser(
+        "overhead", help="runs a second of a program that does nothing, and the cost of a fork"
+    )
     command.add_argument("--iters", type=int, default=8000)
+    command.add_argument("--python", default=sys.executable)
+    command.add_argument("--imports", nargs="+", default=["json"], help="what each Python snapshot imports")
     command.set_defaults(measure=overhead)
+    command = commands.add_parser("scale", help="time, memory and descriptors over a long run")
+    command.add_argument("--iters", type=int, default=1_000_000)
+    command.set_defaults(measure=scale)
     options = parser.parse_args()
     if not shutil.which(STRESS):
         sys.exit(f"{STRESS} is not on PATH; Debian has it in golang-golang-x-tools")

@@ -21,12 +21,20 @@ FUTURE_FLAGS = 0x1FE0000
 MASK = (1 << 64) - 1
 
 
-def load(path: str) -> "Any":
-    """Reads JSON, which is near enough to a Python literal and so needs no module."""
+def read(path: str) -> bytes:
     fd = posix.open(path, posix.O_RDONLY)
-    data = posix.read(fd, posix.fstat(fd).st_size)
+    data = posix.pread(fd, posix.lseek(fd, 0, 2), 0)
     posix.close(fd)
-    return eval(data, LITERALS)
+    return data
+
+
+def parse(json: bytes) -> "Any":
+    """JSON is near enough to a Python literal, and so needs no module."""
+    return eval(json, LITERALS)
+
+
+def load(path: str) -> "Any":
+    return parse(read(path))
 
 
 def write(path: str, data: bytes, flags: int = 0) -> None:
@@ -86,23 +94,28 @@ class Script:
         return self.compiled[step]
 
 
-def serve_forks(orders: str, replies: str) -> None:
-    """Returns only in each fork. The protocol is that of the shim's server."""
-    reader = posix.open(orders, posix.O_RDONLY)
+def serve_forks(orders_path: str, requests: str, replies: str) -> "Orders":
+    """Returns only in each fork, with its orders. The protocol is that of the shim's server."""
+    reader = posix.open(requests, posix.O_RDONLY)
     writer = posix.open(replies, posix.O_WRONLY)
+    orders: "Orders"
+    parsed = b""
     try:
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
         # A fork would lose the script's threads, and wait for them in vain.
         posix.write(writer, _thread._count().to_bytes(4, "little"))
-        while order := posix.read(reader, 1):
+        while request := posix.read(reader, 1):
+            # A fork would have to fault the parser's pages in again.
+            if (text := read(orders_path)) != parsed:
+                orders, parsed = parse(text), text
             child = posix.fork()
             if child == 0:
                 posix.close(reader)
                 posix.close(writer)
                 posix.setpgid(0, 0)
                 _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
-                return
-            if order == b"\0":
+                return orders
+            if request == b"\0":
                 posix.write(writer, child.to_bytes(4, "little"))
                 posix.write(writer, posix.waitpid(child, 0)[1].to_bytes(4, "little"))
             else:
@@ -146,8 +159,7 @@ def run(setup: "Orders") -> None:
         if orders["pause"] == done:
             for step in orders["steps"]:
                 script.code(step)
-            serve_forks(*orders["server"])
-            orders = load(setup["orders"])
+            orders = serve_forks(setup["orders"], *orders["server"])
         if done == orders["onset"]:
             if orders["switch"]:
                 sys.setswitchinterval(orders["switch"] / 1e6)
