@@ -18,11 +18,13 @@ pub const GUARD_PAGES_AT: u64 = 0x3100_0000_0000;
 pub const GUARD_PAGES_LEN: u64 = 1 << 36;
 
 pub const MAX_DELAYS: usize = 64;
+pub const MAX_RANGES: usize = 64;
 pub const MAX_FIRED: usize = 128;
 pub const MAX_SITES: usize = 1024;
 pub const MAX_MODULES: usize = 64;
 pub const MAX_GUARDED: usize = 16_384;
 pub const PAGE: u64 = 4096;
+pub const HUGE_PAGE: u64 = 2 << 20;
 
 #[repr(C)]
 pub struct Board {
@@ -34,6 +36,9 @@ pub struct Board {
     pub server: AtomicI32,
     pub server_orders: [u8; 32],
     pub server_replies: [u8; 32],
+    /// A snapshot that is to move to huge pages before it forks, and the ranges of their numbers.
+    pub collapser: AtomicI32,
+    pub collapsible: [[AtomicU64; 2]; MAX_RANGES],
     pub settings: Settings,
     pub log: Log,
 }

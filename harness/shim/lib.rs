@@ -10,6 +10,7 @@
 mod board;
 mod delay;
 mod heap;
+mod huge;
 mod next;
 mod server;
 mod sites;

@@ -4,7 +4,7 @@
 //! it reads. After a zero byte it gives the child's process ID and its wait status, which a tracer would
 //! know already. The agent speaks the same protocol, and refuses with another number than zero.
 
-use crate::{next, state, sys};
+use crate::{huge, next, state, sys};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// Returns at once in an ordinary start, and otherwise only in each fork.
@@ -28,6 +28,7 @@ pub fn serve_if_asked() {
     // SAFETY: the kernel writes only `order` and `status`, and `fork` takes no arguments.
     unsafe {
         while retry(|| sys::call(sys::READ, [orders, order_at, 1])) == 1 {
+            huge::collapse_if_asked();
             let child = next::fork.call(0, 0, 0, 0) as i32;
             if child == 0 {
                 sys::close(orders);

@@ -6,7 +6,7 @@
 use crate::board::{self, Call};
 use crate::delay::{Side, visit};
 use crate::next::{self, Next};
-use crate::{heap, state, sys};
+use crate::{heap, huge, state, sys};
 use core::arch::naked_asm;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
@@ -82,6 +82,7 @@ export!(fork => fork_wrapper);
 
 extern "C" fn fork_wrapper(_: usize, _: usize, _: usize, _: usize, from: usize) -> usize {
     state::start();
+    huge::collapse_if_asked();
     visit(Call::Fork, Side::Before, from, 0);
     // SAFETY: `fork` takes no arguments.
     let child = unsafe { next::fork.call(0, 0, 0, 0) };

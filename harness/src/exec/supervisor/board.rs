@@ -8,6 +8,7 @@ use memmap2::MmapRaw;
 use std::fs::{self, File};
 use std::io;
 use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub struct SharedBoard {
@@ -43,6 +44,16 @@ impl SharedBoard {
 
     pub fn is_past_onset(&self) -> bool {
         self.get().step.load(Relaxed) >= self.get().settings.onset
+    }
+
+    /// Asks a snapshot to put these of its ranges on huge pages.
+    pub fn ask_to_collapse(&self, pid: i32, mut ranges: impl Iterator<Item = Range<u64>>) {
+        for [first, end] in &self.get().collapsible {
+            let range = ranges.next().unwrap_or_default();
+            first.store(range.start.div_ceil(board::HUGE_PAGE), Relaxed);
+            end.store(range.end / board::HUGE_PAGE, Relaxed);
+        }
+        self.get().collapser.store(pid, Relaxed);
     }
 
     /// Clears the log and writes the settings, for a target of `steps` steps.

@@ -5,7 +5,9 @@
 
 use super::family::Task;
 use super::procfs;
+use crate::board::HUGE_PAGE;
 use std::fs;
+use std::ops::Range;
 use std::time::Duration;
 
 /// A target fills pages at about this many bytes a second.
@@ -28,6 +30,19 @@ pub(super) fn sum(text: &str, names: &[&str]) -> u64 {
         text.lines().filter_map(|line| line.split_once(':')).filter(|(name, _)| names.contains(name));
     let kilobytes = values.filter_map(|(_, value)| value.trim().trim_end_matches(" kB").parse().ok());
     kilobytes.fold(0, u64::saturating_add).saturating_mul(1024)
+}
+
+/// The private mappings in `smaps` that have about a huge page or more in use, and are no mere reservation.
+pub fn dense_ranges(smaps: &str) -> impl Iterator<Item = Range<u64>> {
+    let mut mapping = None;
+    smaps.lines().filter_map(move |line| {
+        if let Some((start, end)) = line.split_once(" rw-p ").and_then(|(range, _)| range.split_once('-')) {
+            mapping = u64::from_str_radix(start, 16).ok().zip(u64::from_str_radix(end, 16).ok());
+        }
+        let (start, end) = mapping.take_if(|_| line.starts_with("Anonymous:"))?;
+        let least = (end.checked_sub(start)? / 256).max(HUGE_PAGE / 4 * 3);
+        (sum(line, &["Anonymous"]) >= least).then_some(start..end)
+    })
 }
 
 fn kernel_kills() -> Option<u64> {
@@ -68,5 +83,21 @@ impl Memory {
     /// Whether the kernel has killed for memory since the last call.
     pub fn kernel_has_killed(&mut self) -> bool {
         std::mem::replace(&mut self.kernel_kills, kernel_kills()) < self.kernel_kills
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_private_mappings_that_are_in_use_are_dense() {
+        let mapping =
+            |range, mode, kilobytes| format!("{range} {mode} 0 00:00 0\nAnonymous: {kilobytes} kB\n");
+        let smaps = [
+            mapping("400000-800000", "rw-p", 4000),
+            mapping("800000-c00000", "rw-p", 1000),
+            mapping("c00000-1000000", "rw-s", 4096),
+            mapping("1000000-100000000", "rw-p", 4000),
+        ];
+        assert!(super::dense_ranges(&smaps.concat()).eq(std::iter::once(0x40_0000..0x80_0000)));
     }
 }

@@ -12,6 +12,7 @@ pub struct Snapshot {
     pub outputs: Pipes,
     /// Then so are its forks, and it need not report on them.
     pub is_traced: bool,
+    pub forks: u64,
 }
 
 impl Snapshot {

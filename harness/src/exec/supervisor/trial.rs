@@ -4,7 +4,7 @@ mod watch;
 
 use super::snapshot::{Server, Snapshot};
 use super::spawn::{self, Child};
-use super::{Supervisor, family, output::Pipes, sites};
+use super::{Supervisor, family, memory, output::Pipes, procfs, sites};
 use crate::board;
 use crate::exec::channel::{Channel, Order};
 use crate::exec::recipe::Recipe;
@@ -20,6 +20,9 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use watch::{Seen, Watch};
+
+/// Moving to huge pages costs about as much as this many forks, which a busy snapshot wins back.
+const FORKS_BEFORE_HUGE_PAGES: u64 = 16;
 
 fn bare(end: End) -> Outcome {
     Outcome { end, ..Outcome::default() }
@@ -100,18 +103,23 @@ impl Supervisor {
         let is_traced = watched.as_ref().is_ok_and(|seen| seen.tracer.follows(child.pid));
         let outcome = self.report(request, child.exec_error().map_or(watched, Err)?, &outputs)?;
         if let (End::Paused { pid }, Some((slot, server))) = (outcome.end, server) {
-            self.snapshots.insert(slot, Snapshot { pid, server, outputs, is_traced });
+            self.snapshots.insert(slot, Snapshot { pid, server, outputs, is_traced, forks: 0 });
         }
         Ok(outcome)
     }
 
     fn fork(&mut self, request: &Request, slot: usize, channel: &mut Channel) -> io::Result<Outcome> {
         let is_alive = |snapshot: &Snapshot| super::ptrace::is_thread_of(snapshot.pid, snapshot.pid);
-        let Some(snapshot) = self.snapshots.remove(&slot).filter(is_alive) else {
+        let Some(mut snapshot) = self.snapshots.remove(&slot).filter(is_alive) else {
             return Ok(bare(End::Void(Void::SnapshotLost)));
         };
         self.board.prepare(request, self.target.steps.len(), None);
         self.kit.write_orders(&self.target, request, None)?;
+        snapshot.forks += 1;
+        if snapshot.forks == FORKS_BEFORE_HUGE_PAGES {
+            let smaps = procfs::read(snapshot.pid, "smaps").unwrap_or_default();
+            self.board.ask_to_collapse(snapshot.pid, memory::dense_ranges(&smaps));
+        }
         let (parent, pinned) = (Pid::from_raw(snapshot.pid), request.plan.timing.one_cpu);
         let cpus = pinned.then(|| sched_getaffinity(parent).ok()).flatten();
         if cpus.is_some() {

@@ -54,6 +54,7 @@ pub struct Lanes {
     fork_time: [Duration; 2],
     /// For each slot.
     forks_are_concurrent: [bool; 2],
+    has_deep_fork: bool,
     scouted: bool,
     cpus_tried: usize,
     surveys: u32,
@@ -74,6 +75,7 @@ impl Lanes {
             as_written: 0,
             fork_time: Default::default(),
             forks_are_concurrent: [false; 2],
+            has_deep_fork: false,
             scouted: false,
             cpus_tried: 0,
             surveys: 0,
@@ -124,8 +126,9 @@ impl Lanes {
         if !self.may_fork(lab) || !is_known || room <= self.starts_owed() {
             return Lane::Fresh;
         }
-        let anywhere = if space.family == Family::Script { 0.07 } else { 0.0 };
-        let fresh = if self.starts_owed() > 0 { 0.55 } else { 0.36 };
+        // Starts run every step, so while they take more than their share, the slow forks can take less.
+        let (fresh, anywhere) = if self.starts_owed() > 0 { (0.55, 0.025) } else { (0.36, 0.07) };
+        let anywhere = if space.family == Family::Script { anywhere } else { 0.0 };
         let shares = [(Lane::Fresh, fresh), (Lane::Deep, 1.0 - fresh - anywhere), (Lane::Anywhere, anywhere)];
         let load = |&(lane, share): &(Lane, f64)| {
             (self.spent[lane as usize] + space.typical / 2).as_secs_f64() / share
@@ -137,8 +140,11 @@ impl Lanes {
         let Lab { space, rng, .. } = lab;
         let is_varied = space.factors().next().is_some();
         let total: Duration = self.spent.iter().sum();
+        // A survey begins where the deep forks do.
+        let has_late_threads = self.forks_are_concurrent[Lane::Deep as usize] || !self.has_deep_fork;
         if is_varied
             && space.concurrent
+            && has_late_threads
             && space.can_trace
             && space.vary.contains(&Factor::Timing)
             && self.starts >= 2 << (2 * self.surveys).min(40)
@@ -202,7 +208,7 @@ impl Lanes {
             || parent.depth == space.steps.len()
             // The last fork cleans up what its parent made.
             || parent.credit.is_zero()
-            || self.fork_time[1] * 6 < self.fork_time[0];
+            || self.fork_time[1] * if self.starts_owed() > 0 { 18 } else { 6 } < self.fork_time[0];
         (
             Purpose::Fork,
             Request { mode: Mode::Fork { slot, depth: parent.depth, shutdown }, ..Request::start(plan) },
@@ -250,6 +256,7 @@ impl Lanes {
                 self.last_cost[lane as usize] = cost;
                 self.fork_time[usize::from(shutdown)] += elapsed;
                 self.forks_are_concurrent[slot] |= trial.outcome.concurrent;
+                self.has_deep_fork |= lane == Lane::Deep && trial.failed() == Some(false);
                 let parent = &mut self.parents[job][slot];
                 parent.take_if(|parent| parent.credit.is_zero() || trial.failed().is_none());
                 parent.iter_mut().for_each(|parent| parent.credit = parent.credit.saturating_sub(cost));
