@@ -186,23 +186,22 @@ def forks(label: str, group: str, variables: dict[str, str]) -> None:
     print(f"| {label} | {bare:,.0f} | {ours:,.0f} | {ours / bare:.2f} |")
 
 
-def family(pid: int) -> list[int]:
+def family(pid: int, generations: int) -> list[int]:
     try:
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split() if generations else []
     except OSError:
         return []
-    return [pid, *(member for child in children for member in family(int(child)))]
+    return [pid, *(member for child in children for member in family(int(child), generations - 1))]
 
 
 def footprint(host: int) -> tuple[float, int, int]:
-    """The harness's megabytes and descriptors, and the processes, its targets' included."""
-    processes, kilobytes, descriptors = family(host), 0, 0
-    for folder in (Path("/proc", str(pid)) for pid in processes):
+    """The megabytes and descriptors of host, guardians and supervisors, and all processes below the host."""
+    kilobytes, descriptors = 0, 0
+    for folder in (Path("/proc", str(pid)) for pid in family(host, 2)):
         with contextlib.suppress(OSError):
-            if (folder / "exe").samefile(f"/proc/{host}/exe"):
-                kilobytes += sum(map(int, re.findall(r"VmRSS:\s*(\d+)", (folder / "status").read_text())))
-                descriptors += len(os.listdir(folder / "fd"))
-    return kilobytes / 1024, descriptors, len(processes)
+            kilobytes += sum(map(int, re.findall(r"VmRSS:\s*(\d+)", (folder / "status").read_text())))
+            descriptors += len(os.listdir(folder / "fd"))
+    return kilobytes / 1024, descriptors, len(family(host, 100))
 
 
 def scale(bench: Bench, options: argparse.Namespace) -> None:
