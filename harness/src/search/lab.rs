@@ -226,7 +226,7 @@ impl<'a> Lab<'a> {
                 ));
             }
             self.note(
-                "tracing keeps cutting the target's writes short: going on without native stacks".into(),
+                "tracing keeps cutting the target's calls short: going on without native stacks".into(),
             );
         }
         let trial = Trial { job, purpose, turn, request, verdict, outcome };

@@ -110,3 +110,30 @@ fn a_read_only_folder_and_a_noexec_temporary_one_do_no_harm() {
     );
     assert_eq!(in_mounts("--resume"), summary);
 }
+
+#[test]
+fn a_child_s_end_interrupts_no_call_even_if_another_thread_takes_the_signal() {
+    // The main thread is slow to wake, and a change of mask makes the other one look for signals.
+    let source = "#define _GNU_SOURCE
+        #include <pthread.h>
+        #include <sched.h>
+        #include <signal.h>
+        #include <stdlib.h>
+        #include <sys/epoll.h>
+        #include <unistd.h>
+        void *take(void *unused) { sigset_t set; sigemptyset(&set); sigaddset(&set, SIGUSR1);
+            for (int i = 0; i < 20000; i++) pthread_sigmask(i % 2 ? SIG_BLOCK : SIG_UNBLOCK, &set, 0);
+            return 0; }
+        int main(int count, char **words) {
+            cpu_set_t one = {0}; CPU_SET(sched_getcpu(), &one); sched_setaffinity(0, sizeof one, &one);
+            if (!fork()) { usleep(1000); _exit(0); }
+            pthread_t t; pthread_create(&t, 0, take, 0);
+            sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+            struct epoll_event event;
+            if (epoll_wait(epoll_create1(0), &event, 1, 10)) { if (count > 1) abort(); exit(1); } }";
+    let sandbox = Sandbox::new().with_program(source);
+    for command in [&["--", "./main"][..], &["--", "./main", "abort"]] {
+        let summary = sandbox.hunt("--iters 20 --vary none", command).exits(0).json();
+        assert!(items(&summary["artefacts"]).is_empty(), "{summary:#}");
+    }
+}

@@ -47,6 +47,10 @@ pub(super) fn is_system(module: &str) -> bool {
     SYSTEM.iter().any(|prefix| module.starts_with(prefix))
 }
 
+pub(super) fn is_glibc(module: &str) -> bool {
+    module.starts_with("libc.so") || module.starts_with("libc-2")
+}
+
 pub(super) fn is_interpreter(module: &str) -> bool {
     let version = module.strip_prefix("lib").unwrap_or(module).strip_prefix("python");
     version.is_some_and(|version| version.is_empty() || version.starts_with('3'))

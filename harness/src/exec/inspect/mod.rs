@@ -100,6 +100,21 @@ impl Inspector {
         threads.unwrap_or_default()
     }
 
+    /// The `errno` of the thread with this thread pointer, where glibc is loaded as a library.
+    pub fn errno(&mut self, process: &Process, thread_pointer: u64) -> Option<i32> {
+        // `__errno_location` begins by loading the variable's offset from the thread pointer.
+        const LOAD_FROM_RIP: [u8; 3] = [0x48, 0x8b, 0x05];
+        let libc =
+            process.code().iter().find(|mapping| frame::is_glibc(&files::module_name(&mapping.path)))?;
+        let libc = self.files.of(process).load(libc)?;
+        let function = libc.bias.wrapping_add(libc.binary.export("__errno_location")?);
+        let (load, code) = (function..function.saturating_add(8))
+            .filter_map(|at| Some((at, process.word(at)?.to_le_bytes())))
+            .find(|(_, code)| code.starts_with(&LOAD_FROM_RIP))?;
+        let slot = (load + 7).wrapping_add_signed(i32::from_le_bytes(code[3..7].try_into().ok()?).into());
+        Some(process.word(thread_pointer.wrapping_add(process.word(slot)?))? as i32)
+    }
+
     /// The frame of the instruction at `address`, if it is in the program's own code.
     pub fn own_code_at(&mut self, process: &Process, address: u64) -> Option<Frame> {
         let module = files::module_name(&process.code_at(address)?.path);

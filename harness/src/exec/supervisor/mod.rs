@@ -24,6 +24,7 @@ mod spawn;
 mod survey;
 mod tracer;
 mod trial;
+mod wakeups;
 
 use super::channel::{Brief, Channel, Order, Reply};
 use super::inspect::Inspector;

@@ -64,13 +64,15 @@ fn request(request: c_uint, tid: i32, address: usize, data: usize) -> bool {
     unsafe { libc::ptrace(request, tid, address, data) == 0 }
 }
 
+const BASE_OPTIONS: i32 = libc::PTRACE_O_EXITKILL | libc::PTRACE_O_TRACESYSGOOD;
+
 pub fn seize(tid: i32, options: i32) -> bool {
-    request(
-        libc::PTRACE_SEIZE,
-        tid,
-        0,
-        (options | libc::PTRACE_O_EXITKILL | libc::PTRACE_O_TRACESYSGOOD) as usize,
-    )
+    request(libc::PTRACE_SEIZE, tid, 0, (options | BASE_OPTIONS) as usize)
+}
+
+/// The thread must be stopped.
+pub fn set_options(tid: i32, options: i32) {
+    request(libc::PTRACE_SETOPTIONS, tid, 0, (options | BASE_OPTIONS) as usize);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,6 +103,12 @@ pub fn interrupt(tid: i32) -> bool {
 /// What a thread has made that is stopped with [`Status::Created`].
 pub fn creation(tid: i32) -> Option<i32> {
     ptrace::getevent(Pid::from_raw(tid)).ok().map(|created| created as i32)
+}
+
+/// Of a thread that is stopped with [`Status::Exiting`].
+pub fn exits_with_error(tid: i32) -> bool {
+    ptrace::getevent(Pid::from_raw(tid))
+        .is_ok_and(|status| matches!(Status::decode(status as i32), Status::Exited(1..)))
 }
 
 pub fn registers(tid: i32) -> Option<user_regs_struct> {

@@ -11,6 +11,7 @@ use super::procfs;
 use super::ptrace::{self, Resume, Status};
 use super::redirect::Redirects;
 use super::survey::Survey;
+use super::wakeups;
 use crate::exec::inspect::{Inspector, Process};
 use crate::exec::request::Tracing;
 use crate::exec::{Crash, Mode, Probe, Request};
@@ -24,7 +25,12 @@ const MAX_CRASHES: usize = 8;
 /// How many of a job's starts list their libraries. One alone might crash before it had loaded all.
 const LISTING_STARTS: u64 = 4;
 
-pub const FOLLOW: i32 = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
+const FOLLOW: i32 = libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACEEXEC;
+/// For listing libraries, and for checking why a thread that may have children fails.
+const EXIT: i32 = libc::PTRACE_O_TRACEEXIT;
 
 /// What the tracer borrows from the supervisor for one stop.
 pub struct Tools<'a> {
@@ -40,7 +46,7 @@ pub struct Tracer {
     /// Each with its process.
     pub crashes: Vec<(i32, Crash)>,
     pub concurrent: bool,
-    /// Tracing cut a write short, which the target would not have seen on its own.
+    /// Tracing cut a call short, which the target would not have seen on its own.
     pub disturbed: bool,
     /// The time that went into capturing stacks.
     pub inspecting: Duration,
@@ -83,11 +89,12 @@ impl Tracer {
     pub fn seize_root(&mut self, pid: i32, stop_at_exec: bool) -> bool {
         let options = match self.tracing {
             Tracing::Off => return false,
-            Tracing::Lazy if stop_at_exec => libc::PTRACE_O_TRACEEXEC,
-            Tracing::Lazy => 0,
-            Tracing::Eager => FOLLOW | libc::PTRACE_O_TRACEEXEC,
+            Tracing::Lazy if stop_at_exec => EXIT | libc::PTRACE_O_TRACEEXEC,
+            Tracing::Lazy => EXIT,
+            Tracing::Eager if self.libraries.is_some() => FOLLOW | EXIT,
+            Tracing::Eager => FOLLOW,
         };
-        ptrace::seize(pid, options | self.exit_option()) && self.threads.insert(pid)
+        ptrace::seize(pid, options) && self.threads.insert(pid)
     }
 
     /// Whether it will hear of every thread and child that `tid` creates.
@@ -95,16 +102,12 @@ impl Tracer {
         self.tracing == Tracing::Eager && self.threads.contains(&tid)
     }
 
-    fn exit_option(&self) -> i32 {
-        if self.libraries.is_some() { libc::PTRACE_O_TRACEEXIT } else { 0 }
-    }
-
     /// Notes the tasks that were found by looking, and attaches to them where tracing is lazy.
     pub fn notice(&mut self, tasks: &[Task]) {
         self.concurrent |= tasks.len() > 1;
         for task in tasks.iter().filter(|_| self.tracing == Tracing::Lazy) {
             if self.threads.insert(task.tid) {
-                ptrace::seize(task.tid, if task.tid == task.process { self.exit_option() } else { 0 });
+                ptrace::seize(task.tid, if task.tid == task.process { EXIT } else { 0 });
             }
         }
     }
@@ -118,13 +121,18 @@ impl Tracer {
                 ptrace::resume(tid, Resume::Listen, 0);
             }
             Status::Signal(signal) => self.on_signal(tid, signal, tools),
-            Status::Created => self.on_creation(tid, tools),
+            Status::Created => {
+                if ptrace::creation(tid).is_some_and(|new| ptrace::is_thread_of(new, new)) {
+                    ptrace::set_options(tid, FOLLOW | EXIT);
+                }
+                self.on_creation(tid, tools);
+            }
             // A fork's first thread has no company yet.
             Status::Stopped if self.threads.insert(tid) && self.threads.len() > 1 => {
                 self.on_creation(tid, tools)
             }
             Status::Stopped => {
-                self.undo_interruption(tid, || true);
+                self.disturbed |= !wakeups::undo(tid, || true);
                 if !self.pauses.on_interrupted(tid, tools.inspector) {
                     self.resume(tid, 0, tools);
                 }
@@ -137,6 +145,11 @@ impl Tracer {
                 // Another thread's end would wait for the reading, and so change the timing.
                 if let Some(libraries) = self.libraries.as_mut().filter(|_| ptrace::is_thread_of(tid, tid)) {
                     libraries.extend(Process::open(tid).iter().flat_map(Process::libraries));
+                }
+                if let Some(status) = ptrace::exits_with_error(tid).then(|| procfs::Status::of(tid)).flatten()
+                {
+                    self.disturbed |=
+                        wakeups::was_missed(Task { process: status.process, tid }, tools.inspector);
                 }
                 ptrace::resume(tid, Resume::Run, 0);
             }
@@ -191,9 +204,12 @@ impl Tracer {
         } else if let Some(status) = procfs::Status::of(tid).filter(|status| status.dies_of(signal)) {
             isolate::forbid_core(status.process);
             let address = (info.code > 0).then_some(info.address);
-            self.on_fatal(Task { process: status.process, tid }, signal, address, tools);
+            let task = Task { process: status.process, tid };
+            self.disturbed |= wakeups::was_missed(task, tools.inspector);
+            self.on_fatal(task, signal, address, tools);
         }
-        self.undo_interruption(tid, || procfs::Status::of(tid).is_some_and(|status| status.ignores(signal)));
+        self.disturbed |=
+            !wakeups::undo(tid, || procfs::Status::of(tid).is_some_and(|status| status.ignores(signal)));
         self.resume(tid, signal, tools);
     }
 
@@ -235,28 +251,6 @@ impl Tracer {
             crash.last_watched = heap.last_watched(log);
         }
         crash
-    }
-
-    /// A tracee wakes for `PTRACE_INTERRUPT`, and for signals that it ignores. Most calls restart by
-    /// themselves; those that return `EINTR` are made to, and a write that was cut short is noted.
-    fn undo_interruption(&mut self, tid: i32, is_our_doing: impl Fn() -> bool) {
-        const ERESTARTNOHAND: i64 = 514;
-        let Some(mut registers) = ptrace::registers(tid) else { return };
-        let (call, result) = (registers.orig_rax as i64, registers.rax as i64);
-        let may_be_short = match call {
-            libc::SYS_write | libc::SYS_sendto => (1..registers.rdx as i64).contains(&result),
-            libc::SYS_recvfrom => {
-                registers.r10 as i32 & libc::MSG_WAITALL != 0 && (1..registers.rdx as i64).contains(&result)
-            }
-            libc::SYS_writev | libc::SYS_sendmsg | libc::SYS_sendfile => result > 0,
-            _ => false,
-        };
-        if call >= 0 && result == -i64::from(libc::EINTR) && is_our_doing() {
-            registers.rax = -ERESTARTNOHAND as u64;
-            ptrace::set_registers(tid, registers);
-        } else if may_be_short && is_our_doing() {
-            self.disturbed = true;
-        }
     }
 
     pub fn next_due(&self) -> Option<Instant> {
