@@ -116,7 +116,12 @@ impl Hunt {
         let unsettled: Vec<_> = unsettled.collect();
         let time = settle::LAST_LOOK / unsettled.len().max(1) as u32;
         // From the back, since settling one can remove it.
-        unsettled.into_iter().rev().try_for_each(|at| self.settle(lab, at, time))
+        unsettled.into_iter().rev().try_for_each(|at| self.settle(lab, at, time))?;
+        // What never showed alone may have been judged before copies were known to collide.
+        for finding in self.findings.iter_mut().filter(|it| lab.serial && it.status == Status::Unconfirmed) {
+            finding.status = Status::Dismissed(Artefact::Overlap);
+        }
+        Ok(())
     }
 
     fn explore(&mut self, lab: &mut Lab, deadline: Duration) -> Result<(), Halt> {

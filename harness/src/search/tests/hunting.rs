@@ -53,6 +53,18 @@ fn a_failure_of_overlapping_runs_alone_is_an_artefact() {
 }
 
 #[test]
+fn every_face_of_a_collision_is_an_artefact_even_in_a_short_hunt_of_slow_trials() {
+    for seed in 0..100 {
+        let mut lab = lab(script(4), &[], 4, seed, |scene| {
+            let face = if scene.rng.random_bool(0.1) { "rare" } else { "common" };
+            let collides = scene.has_company && scene.rng.random_bool(0.7);
+            Outcome { elapsed: Duration::from_secs(2), ..if collides { crash(face) } else { pass() } }
+        });
+        assert!(!hunt(&mut lab, iters(4)).findings.iter().any(|finding| finding.is_live()), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_failure_of_another_allocator_alone_is_an_artefact() {
     let is_replaced =
         |scene: Scene| crash_if(scene.request.plan.alloc.allocator == Some(Allocator::Checking));
