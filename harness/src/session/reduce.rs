@@ -9,7 +9,7 @@ use crate::search::shrink::{Avoidance, Need, Shrinker};
 use crate::search::{Batch, Finding, Lab, Purpose, Status, Witness, settle};
 use crate::stats::{Stopping, Tally};
 use crate::store::RunFolder;
-use crate::store::case::{Case, CaseFile, Home, Measured, Repro};
+use crate::store::case::{Case, CaseFile, Home, Measured, Replacement, Repro};
 use crate::store::summary::{Condition, Minimal, Rate};
 use crate::target::Program;
 use crate::triage::{Failure, Signature};
@@ -88,6 +88,7 @@ pub fn all(
 pub fn keep(lab: &mut Lab, mut finding: Finding, deadline: Duration, folder: &Path) -> Result<(), Error> {
     if one(lab, 0, &mut finding, deadline, folder)?.is_none() {
         let plan = finding.witnesses.first().map(|witness| witness.plan.clone()).unwrap_or_default();
+        let _replacement = Replacement::begin(folder)?;
         save(lab, &plan, &finding.example, Tally::default(), folder, lab.now())?.0.save()?;
     }
     Ok(())
@@ -127,6 +128,7 @@ fn one(
         Program::Command { .. } => None,
         _ => Some(Repro::new(&lab.target, &plan).text()),
     };
+    let _replacement = Replacement::begin(folder)?;
     let (mut case, measured, mut conditions) = save(lab, &plan, &example, rate, folder, deadline)?;
     conditions.splice(0..0, order);
     let needs: Vec<_> = conditions.iter().filter_map(|condition| Some(condition.evidence?.factor)).collect();

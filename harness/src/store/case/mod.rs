@@ -5,6 +5,7 @@ mod current;
 mod expect;
 mod locate;
 mod moving;
+mod replacement;
 mod repro;
 mod shell;
 mod suite;
@@ -14,6 +15,7 @@ pub use current::Current;
 pub use expect::{Expect, parse_rate};
 pub use locate::Located;
 pub use moving::copy;
+pub use replacement::Replacement;
 pub use repro::{Home, Repro};
 pub use suite::find_cases;
 
@@ -31,6 +33,7 @@ use std::time::Duration;
 const FILE: &str = "case.toml";
 const LOCAL_FILE: &str = "local.toml";
 const SCRIPT: &str = "repro.py";
+const SHELL_SCRIPT: &str = "repro.sh";
 
 /// `case.toml`. Its paths are relative: `script` and `folder` to the case, the rest to `folder`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -174,13 +177,13 @@ impl Case {
         self.file.timeout.map(Duration::from_secs_f64)
     }
 
-    /// Writes `file` again, and the shell script that goes with it.
+    /// Writes `file` again, and last of all the shell script that goes with it.
     pub fn save(&self) -> Result<(), StoreError> {
         write_file(&self.folder, &self.file)?;
         if let Some(known) = self.fingerprint.clone() {
             super::write_json(&self.folder.join(fingerprint::FILE), &FingerprintFile::from(known))?;
         }
-        super::write(&self.folder.join("repro.sh"), shell::script(self).as_bytes(), 0o777)
+        super::write(&self.folder.join(SHELL_SCRIPT), shell::script(self).as_bytes(), 0o777)
     }
 }
 
