@@ -46,7 +46,12 @@ fn is_bystander(frame: &Frame) -> bool {
 /// The stack from the fault outward, without signal handlers and bystanders.
 pub fn telling_frames(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
     let fault = frames.iter().rposition(|frame| frame.interrupted).unwrap_or(0);
-    frames[fault..].iter().filter(|frame| !is_bystander(frame))
+    let has_own = !frames[fault..].iter().all(is_bystander);
+    // Without debug information, a lambda that was inlined shows only in the name of its caller.
+    let holds_lambda = |frame: &Frame| frame.function.as_ref().is_some_and(|name| name.contains("{lambda"));
+    frames[fault..].iter().filter(move |frame| {
+        if has_own { !is_bystander(frame) } else { holds_lambda(frame) && !frame.is_system() }
+    })
 }
 
 fn names(frames: &[Frame], count: usize) -> String {

@@ -64,6 +64,17 @@ fn a_crash_in_a_child_has_its_stack() {
 }
 
 #[test]
+fn a_lambda_that_was_inlined_into_the_start_of_a_thread_is_named() {
+    let source =
+        "#include <thread>\nint *volatile null;\nint main() { std::thread([] {\n*null = 1; }).join(); }";
+    let sandbox = Sandbox::new().with("main.cpp", source);
+    sandbox.program("g++", &["-O2", "-g", "-pthread", "-o", "main", "main.cpp"]).exits(0);
+    let finding = only_finding(sandbox.hunt("--iters 2 --no-shrink", &["--", "./main"]));
+    let frame = &finding["frames"][0];
+    assert_eq!((text(&frame["function"]), number(&frame["line"])), ("main::{lambda()#1}", 4));
+}
+
+#[test]
 fn what_cannot_run_gets_one_message_and_leaves_no_folder() {
     let sandbox =
         Sandbox::new().with("syntax.py", "x = 1\ndef f(:\n").with("absent.py", "import not_a_package\n");

@@ -13,7 +13,8 @@ pub struct Frame {
     /// The ELF virtual address of the pc or return address. It is the file offset where the file
     /// cannot be read, and 0 where there is no file.
     pub offset: u64,
-    /// Demangled, without parameters. Set only when the address lies inside the symbol.
+    /// Demangled, without parameters. Set only when the address lies inside the symbol. For the standard
+    /// library's code it is the user's function that was inlined there, if one was.
     pub function: Option<String>,
     /// The start of the enclosing FDE, which identifies a function in stripped code.
     pub function_offset: Option<u64>,

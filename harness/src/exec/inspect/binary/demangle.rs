@@ -1,6 +1,8 @@
 //! Turns a symbol into a function name that stays the same from one build to the next.
 
 use cpp_demangle::{DemangleOptions, Symbol};
+use regex::Regex;
+use std::sync::LazyLock;
 
 /// What compilers append, after a dot, to the pieces and copies that they make of a function.
 const CLONES: &[&str] = &[
@@ -22,6 +24,14 @@ pub fn function_name(symbol: &str) -> String {
         return format!("{rust:#}");
     }
     cpp(symbol).unwrap_or_else(|| symbol.to_owned())
+}
+
+/// Debug information calls every C++ lambda `operator()`, but the function around it says which it is.
+pub fn inlined_name(name: &str, within: Option<&str>) -> String {
+    static LAMBDA: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[\w:]+(\([^()]*\))?::\{lambda[^{}]*\}").expect("a valid pattern"));
+    let mut lambdas = LAMBDA.find_iter(within.filter(|_| name.starts_with("operator()")).unwrap_or_default());
+    lambdas.next().map_or_else(|| function_name(name), |lambda| lambda.as_str().into())
 }
 
 fn cpp(symbol: &str) -> Option<String> {

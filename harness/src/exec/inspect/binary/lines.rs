@@ -27,6 +27,17 @@ const NEEDED: [SectionId; 10] = [
     SectionId::DebugStrOffsets,
 ];
 
+/// Of the sources of C++'s and Rust's standard libraries, and of what they inline.
+const STANDARD_FOLDERS: [&str; 6] =
+    ["/include/c++/", "/bits/", "/lib/gcc/", "/rustc/", "/rustlib/", "/rust/deps/"];
+
+pub struct Line {
+    pub file: String,
+    pub number: Option<u32>,
+    /// The function's mangled name, where it is not the symbol's.
+    pub inlined: Option<String>,
+}
+
 pub struct Lines(Context<EndianReader<LittleEndian, Bytes>>);
 
 impl Lines {
@@ -47,17 +58,21 @@ impl Lines {
         Context::from_dwarf(dwarf).ok().map(Self)
     }
 
-    /// The file and line in the outermost function at `address`, which is the one a symbol names.
-    pub fn at(&self, address: u64) -> Option<(String, Option<u32>)> {
+    /// The line in the outermost function at `address`, which is the one a symbol names. But where that
+    /// is the standard library's, such as the start of a thread, it is in the user's code inlined there.
+    pub fn at(&self, address: u64) -> Option<Line> {
         // addr2line searches up to the next address, without checking that there is one.
         address.checked_add(1)?;
-        let mut frames = self.0.find_frames(address).skip_all_loads().ok()?;
-        let mut outermost = None;
+        let (mut frames, mut lines) = (self.0.find_frames(address).skip_all_loads().ok()?, Vec::new());
         while let Some(frame) = frames.next().ok()? {
-            outermost = frame.location;
+            let inlined = frame.function.and_then(|function| Some(function.raw_name().ok()?.into_owned()));
+            let line =
+                |at: addr2line::Location| Some(Line { file: at.file?.into(), number: at.line, inlined });
+            lines.push(frame.location.and_then(line));
         }
-        let location = outermost?;
-        Some((location.file?.to_owned(), location.line))
+        let outermost = Line { inlined: None, ..lines.pop()?? };
+        let is_own = |line: &Line| !STANDARD_FOLDERS.iter().any(|folder| line.file.contains(folder));
+        Some(lines.into_iter().flatten().rfind(is_own).filter(|_| !is_own(&outermost)).unwrap_or(outermost))
     }
 }
 

@@ -57,12 +57,14 @@ impl Binary {
         let look_up = || {
             let symbols = self.symbols.get_or_init(|| Symbols::read(self.files()));
             let lines = with_line.then(|| self.lines.get_or_init(|| self.files().find_map(Lines::read)));
-            let (file, line) = lines.and_then(|lines| lines.as_ref()?.at(address)).unzip();
+            let line = lines.and_then(|lines| lines.as_ref()?.at(address));
+            let symbol = symbols.at(address).as_deref().map(demangle::function_name);
+            let inlined = line.as_ref().and_then(|line| line.inlined.as_deref());
             Source {
-                function: symbols.at(address).as_deref().map(demangle::function_name),
+                function: inlined.map(|name| demangle::inlined_name(name, symbol.as_deref())).or(symbol),
                 function_offset: self.function_at(address).map(|function| function.start),
-                file,
-                line: line.flatten(),
+                line: line.as_ref().and_then(|line| line.number),
+                file: line.map(|line| line.file),
             }
         };
         let mut sources = self.sources.borrow_mut();
