@@ -109,7 +109,8 @@ class Effects:
 
     def __init__(self, aliases: Aliases, nodes: Iterable[ast.AST]) -> None:
         self.aliases = aliases
-        # The name "a.b" stands for the attribute that importing a.b sets on a.
+        # The name "a.b" stands for the attribute that importing a.b sets on a, and ".a.b"
+        # for that module being loaded.
         self.reads: set[str] = set()
         # For an import, what it binds: two that bind the same thing commute.
         self.writes: dict[str, str | None] = {}
@@ -200,13 +201,16 @@ class Effects:
             self.modules.append(node.module)
         else:
             return
-        self._set_submodules(loaded)
+        self._load(loaded)
 
-    def _set_submodules(self, modules: list[str]) -> None:
+    def _load(self, modules: list[str]) -> None:
         for module in modules:
-            if "." in module:
-                attribute = ".".join(module.split(".")[:2])
-                self._write(attribute, attribute)
+            parts = module.split(".")
+            names = [".".join(["", *parts[: end + 1]]) for end in range(len(parts))]
+            if len(parts) > 1:
+                names.append(".".join(parts[:2]))
+            for name in names:
+                self._write(name, name)
 
     def _access(self, node: ast.Attribute | ast.Subscript) -> None:
         if not isinstance(node.ctx, ast.Load):
@@ -233,7 +237,7 @@ class Effects:
             self._flag(Hazard.PREPARES, root(node.args[0]) in aliases.targets)
         loaded = aliases.module_loaded(node)
         self.modules += loaded
-        self._set_submodules(loaded)
+        self._load(loaded)
 
     def _define(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> Iterable[ast.AST]:
         self._write(node.name)
@@ -272,6 +276,8 @@ class Effects:
         # A default may be a function, which the call then reaches by another name.
         defaults = {n.id for n in ast.walk(args) if isinstance(n, ast.Name)}
         body.reads = (body.reads - (local - body.outer)) | defaults
+        # Loading a module ahead of time is how programs keep its import away from threads and forks.
+        body.reads.update(f".{module}" for module in body.modules)
         body.writes = {name: None for name in body.writes if name in body.outer}
         body.escaped = set()
         if body.hazard == Hazard.LOCAL:
