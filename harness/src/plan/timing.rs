@@ -110,6 +110,16 @@ impl Timing {
         Self { calls: None, lines: None, stall: None, delays, ..*self }
     }
 
+    /// Scales all pauses alike, so that the longest nears `longest` and the shortest reaches `shortest`.
+    pub fn lengthen(&mut self, longest: u32, shortest: u32) {
+        const MOST_TIMES: u32 = 8;
+        let lengths = self.delays.iter().map(|delay| delay.micros.max(1));
+        let (Some(least), Some(most)) = (lengths.clone().min(), lengths.max()) else { return };
+        let wanted = (longest / most).max(shortest.div_ceil(least));
+        let factor = wanted.min(MOST_TIMES).min(MAX_MICROS / most).max(1);
+        self.delays.iter_mut().for_each(|delay| delay.micros *= factor);
+    }
+
     /// Makes a creator wait for its new threads to get going, which on a busy machine they do late.
     /// The other pauses are made to outlast that wait.
     pub fn give_head_start(&mut self, micros: u32, space: &Space, rng: &mut Rng) {

@@ -283,13 +283,10 @@ impl<'l, 'a> Shrinker<'l, 'a> {
     fn harden_pauses(&mut self) -> Result<(), Halt> {
         const SAFE_MICROS: u32 = 12_000;
         const HEAD_START_MICROS: u32 = 5000;
-        let Some(longest) = self.plan.timing.delays.iter().map(|delay| delay.micros).max() else {
+        if self.plan.timing.delays.is_empty() {
             return Ok(());
-        };
-        let factor = (SAFE_MICROS / longest.max(1)).clamp(1, 5);
-        self.attempt(
-            self.plan.changed(|plan| plan.timing.delays.iter_mut().for_each(|delay| delay.micros *= factor)),
-        )?;
+        }
+        self.attempt(self.plan.changed(|plan| plan.timing.lengthen(SAFE_MICROS, HEAD_START_MICROS)))?;
         let crowded = self.plan.changed(|plan| plan.timing.one_cpu = true);
         if self.has_time() && (self.rate() < 1.0 || self.test(&crowded, self.keeping_test())?.is_none()) {
             for _ in 0..3 {
