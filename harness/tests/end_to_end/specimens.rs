@@ -63,6 +63,11 @@ fn heap_bugs_name_the_guilty_function_and_where_the_block_was_freed() {
 }
 
 #[test]
+fn a_wrong_value_is_traced_to_a_freed_block_that_the_allocator_spoils_too() {
+    assert_heap_is_traced(vec!["borrowed_reference".into()]);
+}
+
+#[test]
 #[ignore = "takes minutes"]
 fn every_heap_bug_does() {
     assert_heap_is_traced(Specimen::names("heap"));

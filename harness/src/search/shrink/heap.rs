@@ -4,7 +4,7 @@
 //! on those blocks is this bug, and not a bystander.
 
 use super::Shrinker;
-use crate::exec::{Misuse, Request};
+use crate::exec::{HeapFault, Misuse, Request};
 use crate::plan::alloc::{Alloc, PythonMalloc};
 use crate::plan::heap::{Guard, Heap, Sample};
 use crate::plan::{Factor, Family, Plan};
@@ -14,6 +14,7 @@ use crate::triage::{Failure, telling_frames};
 /// A site's key has no more bits than an offset within a page.
 const SITE_BITS: u8 = 12;
 const SIZE_BITS: u8 = 8;
+const DEEP_QUARANTINE: u32 = 4096;
 
 impl Shrinker<'_, '_> {
     /// A failure that names the block. Unless the block was only never written, it also names the
@@ -54,7 +55,7 @@ impl Shrinker<'_, '_> {
                 example.is_heap_damage() || heap.exact && at == guilty && guilty.is_some()
             })
         };
-        let padded = Heap { scrub: 0xa5, quarantine: 4096, padding: 16, ..Heap::default() };
+        let padded = Heap { scrub: 0xa5, quarantine: DEEP_QUARANTINE, padding: 16, ..Heap::default() };
         for heap in [Guard::After, Guard::Before]
             .map(|guard| Heap { guard: Some(guard), ..Heap::default() })
             .into_iter()
@@ -73,7 +74,7 @@ impl Shrinker<'_, '_> {
         let is_it = |failure: &Failure| failure.signature.matches(&example.signature);
         let fills = [0xa5, 0x5a, 0xdd, 0xcd].into_iter().flat_map(|byte| {
             [
-                Heap { scrub: byte, quarantine: 4096, ..Heap::default() },
+                Heap { scrub: byte, quarantine: DEEP_QUARANTINE, ..Heap::default() },
                 Heap { junk: byte, ..Heap::default() },
             ]
         });
@@ -100,16 +101,12 @@ impl Shrinker<'_, '_> {
         type Key = fn(&mut Heap) -> &mut Sample;
         let keys: [(Key, u8); 2] = [(|heap| &mut heap.sites, SITE_BITS), (|heap| &mut heap.sizes, SIZE_BITS)];
         let mut heap = plan.alloc.heap.unwrap_or_default();
-        // The quick way: if a guard page catches a block, blocks of its size alone should bring the failure.
+        // The quick way, if a guard page catches a block straight away.
         if let Some((guarded, caught)) = self.guard(&plan, heap, false)?
             && let Some(fault) = &caught.heap
+            && self.hinges_on(&plan, fault, is_it)?
         {
-            let sizes = Sample::only(crate::board::size_key(fault.block.size));
-            let others = Sample { value: sizes.value ^ 1, ..sizes };
-            let only = |sizes| plan.changed(|plan| plan.alloc.heap = Some(Heap { sizes, ..heap }));
-            if self.look(&only(sizes), is_it)?.is_some() && self.look(&only(others), is_it)?.is_none() {
-                return Ok(Some((guarded, caught)));
-            }
+            return Ok(Some((guarded, caught)));
         }
         for (key, bits) in keys {
             'halving: while let Some(halves) = key(&mut heap).halves().filter(|_| key(&mut heap).bits < bits)
@@ -135,6 +132,29 @@ impl Shrinker<'_, '_> {
         }
         let guarded = self.guard(&plan, heap, heap.padding != 0)?;
         Ok(guarded.or((heap.junk != 0).then_some((plan, failure))))
+    }
+
+    /// Whether the failure comes and goes with what is done to blocks of the fault's size alone.
+    fn hinges_on(
+        &mut self,
+        plan: &Plan,
+        fault: &HeapFault,
+        is_it: impl Fn(&Failure) -> bool,
+    ) -> Result<bool, Halt> {
+        let sizes = Sample::only(crate::board::size_key(fault.block.size));
+        let suspects = Heap { sizes, ..plan.alloc.heap.unwrap_or_default() };
+        let mut fails = |heap| {
+            let seen = self.look(&plan.changed(|plan| plan.alloc.heap = Some(heap)), &is_it)?;
+            Ok::<_, Halt>(seen.is_some())
+        };
+        let others = Heap { sizes: Sample { value: sizes.value ^ 1, ..sizes }, ..suspects };
+        if fails(suspects)? && !fails(others)? {
+            return Ok(true);
+        }
+        // The allocator's own `free` may spoil a block that is left to it. One that is held back stays whole.
+        let whole = Heap { scrub: 0, quarantine: DEEP_QUARANTINE, ..suspects };
+        let spoiled = Heap { scrub: if suspects.scrub == 0 { 0xa5 } else { suspects.scrub }, ..whole };
+        Ok(fault.misuse == Misuse::UseAfterFree && fails(spoiled)? && !fails(whole)?)
     }
 
     fn guard_reported(&mut self, plan: &Plan, failure: &Failure) -> Result<Option<(Plan, Failure)>, Halt> {
