@@ -3,7 +3,7 @@
 //! Small modules and data files are copied beside it. Packages and native libraries are the program
 //! under test, so they are linked: a fix to them must be seen.
 
-use super::relative;
+use super::{OWN_FILES, relative};
 use crate::store::{StoreError, failed_to};
 use crate::target::Target;
 use serde::{Deserialize, Serialize};
@@ -16,9 +16,6 @@ use std::path::{Component, Path, PathBuf};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_FILES: usize = 500;
-/// The case's own.
-const RESERVED: [&str; 6] =
-    [super::FILE, super::LOCAL_FILE, super::SCRIPT, "repro.sh", "report.md", ".gitignore"];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -137,7 +134,7 @@ fn is_wanted(home: &Path, name: &Path) -> bool {
     !is_installed
         && !is_system
         && !top.to_string_lossy().starts_with('.')
-        && !RESERVED.iter().any(|reserved| top == *reserved)
+        && !OWN_FILES.iter().any(|own| top == *own)
         && home.join(name).is_file()
 }
 

@@ -34,6 +34,8 @@ const FILE: &str = "case.toml";
 const LOCAL_FILE: &str = "local.toml";
 const SCRIPT: &str = "repro.py";
 const SHELL_SCRIPT: &str = "repro.sh";
+const OWN_FILES: [&str; 7] =
+    [FILE, LOCAL_FILE, SCRIPT, SHELL_SCRIPT, fingerprint::FILE, "report.md", ".gitignore"];
 
 /// `case.toml`. Its paths are relative: `script` and `folder` to the case, the rest to `folder`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
