@@ -4,14 +4,13 @@ use super::{Error, Exit};
 use crate::report::csv::CsvError;
 use crate::report::{Scrubber, csv, html, markdown, orders, printable};
 use crate::store::RunFolder;
+use crate::store::case::REPORT;
 use crate::store::history::Signatures;
 use crate::store::summary::Summary;
 use clap::{Args, ValueEnum};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-
-const MARKDOWN: &str = "report.md";
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -107,10 +106,10 @@ impl Source {
             |path: PathBuf, text: String| create(&path, |mut file| Ok(file.write_all(text.as_bytes())?));
         for (finding, public) in self.summary.findings.iter().zip(&self.public.findings) {
             if finding.minimal.is_some() {
-                write(out.case(&finding.id).join(MARKDOWN), markdown::finding(public, &self.public))?;
+                write(out.case(&finding.id).join(REPORT), markdown::finding(public, &self.public))?;
             }
         }
-        write(out.path.join(MARKDOWN), markdown::run(&self.public))?;
+        write(out.path.join(REPORT), markdown::run(&self.public))?;
         write(out.path.join("report.html"), self.page()?)?;
         create(&out.path.join("trials.csv"), |file| Ok(self.write_csv(file)?))
     }

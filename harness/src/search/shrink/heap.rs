@@ -14,6 +14,7 @@ use crate::triage::{Failure, telling_frames};
 /// A site's key has no more bits than an offset within a page.
 const SITE_BITS: u8 = 12;
 const SIZE_BITS: u8 = 8;
+const SCRUB: u8 = 0xa5;
 const DEEP_QUARANTINE: u32 = 4096;
 
 impl Shrinker<'_, '_> {
@@ -55,7 +56,7 @@ impl Shrinker<'_, '_> {
                 example.is_heap_damage() || heap.exact && at == guilty && guilty.is_some()
             })
         };
-        let padded = Heap { scrub: 0xa5, quarantine: DEEP_QUARANTINE, padding: 16, ..Heap::default() };
+        let padded = Heap { scrub: SCRUB, quarantine: DEEP_QUARANTINE, padding: 16, ..Heap::default() };
         for heap in [Guard::After, Guard::Before]
             .map(|guard| Heap { guard: Some(guard), ..Heap::default() })
             .into_iter()
@@ -72,7 +73,7 @@ impl Shrinker<'_, '_> {
             return Ok(None);
         }
         let is_it = |failure: &Failure| failure.signature.matches(&example.signature);
-        let fills = [0xa5, 0x5a, 0xdd, 0xcd].into_iter().flat_map(|byte| {
+        let fills = [SCRUB, 0x5a, 0xdd, 0xcd].into_iter().flat_map(|byte| {
             [
                 Heap { scrub: byte, quarantine: DEEP_QUARANTINE, ..Heap::default() },
                 Heap { junk: byte, ..Heap::default() },
@@ -153,7 +154,7 @@ impl Shrinker<'_, '_> {
         }
         // The allocator's own `free` may spoil a block that is left to it. One that is held back stays whole.
         let whole = Heap { scrub: 0, quarantine: DEEP_QUARANTINE, ..suspects };
-        let spoiled = Heap { scrub: if suspects.scrub == 0 { 0xa5 } else { suspects.scrub }, ..whole };
+        let spoiled = Heap { scrub: if suspects.scrub == 0 { SCRUB } else { suspects.scrub }, ..whole };
         Ok(fault.misuse == Misuse::UseAfterFree && fails(spoiled)? && !fails(whole)?)
     }
 

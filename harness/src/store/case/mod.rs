@@ -34,8 +34,10 @@ const FILE: &str = "case.toml";
 const LOCAL_FILE: &str = "local.toml";
 const SCRIPT: &str = "repro.py";
 const SHELL_SCRIPT: &str = "repro.sh";
-const OWN_FILES: [&str; 7] =
-    [FILE, LOCAL_FILE, SCRIPT, SHELL_SCRIPT, fingerprint::FILE, "report.md", ".gitignore"];
+const GITIGNORE: &str = ".gitignore";
+/// Written by `stressrun report`, for a run and for each of its cases.
+pub const REPORT: &str = "report.md";
+const OWN_FILES: [&str; 7] = [FILE, LOCAL_FILE, SCRIPT, SHELL_SCRIPT, fingerprint::FILE, REPORT, GITIGNORE];
 
 /// `case.toml`. Its paths are relative: `script` and `folder` to the case, the rest to `folder`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -154,7 +156,7 @@ impl Case {
             "Where this case ran. It holds on this machine only.",
             &local,
         )?;
-        super::write(&folder.join(".gitignore"), format!("{LOCAL_FILE}\n__pycache__/\n").as_bytes(), 0o666)?;
+        super::write(&folder.join(GITIGNORE), format!("{LOCAL_FILE}\n__pycache__/\n").as_bytes(), 0o666)?;
         write_file(&folder, &file)?;
         Self::open(&folder, None)
     }
