@@ -8,7 +8,8 @@ use stressrun::{Factor, Target};
 #[test]
 #[ignore = "it is a target"]
 fn reads_a_freed_block() {
-    let block = vec![7_u8; 64];
+    // Or an optimized build leaves out the sevens, and fails with no help.
+    let block = std::hint::black_box(vec![7_u8; 64]);
     let inside = &raw const block[40];
     drop(block);
     // SAFETY: none. This is the bug, and glibc's allocator hides it.
