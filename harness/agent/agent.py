@@ -64,8 +64,9 @@ class Script:
         self.file: str = setup["file"]
         self.folder: str = setup["folder"]
         self.working = posix.getcwd()
-        self.steps: "List[Tuple[int, str]]" = setup["steps"]
-        self.compiled: "Dict[int, CodeType]" = {}
+        self.written: "List[Tuple[int, str]]" = setup["steps"]
+        self.edits: "Dict[int, Tuple[int, str]]" = {}
+        self.compiled: "Dict[Tuple[int, str], CodeType]" = {}
         self.future = 0
         self.globals = sys.modules["__main__"].__dict__
         if self.folder:
@@ -80,9 +81,13 @@ class Script:
         if not getattr(sys.flags, "safe_path", False):
             sys.path[0] = self.folder
 
+    def edit(self, orders: "Orders") -> None:
+        self.edits = {step: (line, source) for step, line, source in orders["edits"]}
+
     def code(self, step: int) -> "CodeType":
-        if step not in self.compiled:
-            line, source = self.steps[step]
+        line, source = self.edits.get(step) or self.written[step]
+        key = (line, source)
+        if key not in self.compiled:
             # Alone, any string would be taken for the docstring.
             if step > 0 and line > 1 and "__future__" not in source:
                 source = "pass" + "\n" * (line - 1) + source
@@ -90,8 +95,21 @@ class Script:
                 source = "\n" * (line - 1) + source
             code = compile(source, self.file, "exec", self.future, True)
             self.future |= code.co_flags & FUTURE_FLAGS
-            self.compiled[step] = code
-        return self.compiled[step]
+            self.compiled[key] = code
+        return self.compiled[key]
+
+
+def replace_modules(texts: "Dict[str, str]") -> None:
+    """Makes local modules load with the text that shrinking gave them, under their own paths."""
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+    from_disk = loader.get_code
+
+    def get_code(self: "Any", name: str) -> "Any":
+        if self.path in texts:
+            return compile(texts[self.path], self.path, "exec", 0, True)
+        return from_disk(self, name)
+
+    loader.get_code = get_code
 
 
 def serve_forks(orders_path: str, requests: str, replies: str) -> "Orders":
@@ -149,8 +167,9 @@ def exit_at_once() -> None:
 def run(setup: "Orders") -> None:
     script = Script(setup)
     orders = load(setup["orders"])
-    for step, source in orders["edits"]:
-        script.steps[step] = (script.steps[step][0], source)
+    script.edit(orders)
+    if setup["modules"]:
+        replace_modules({f"{script.folder}/{name}": text for name, text in setup["modules"].items()})
     for name in orders["hidden"]:
         sys.modules[name] = None  # type: ignore[assignment]
     kept: "List[bytes]" = []
@@ -160,6 +179,7 @@ def run(setup: "Orders") -> None:
             for step in orders["steps"]:
                 script.code(step)
             orders = serve_forks(setup["orders"], *orders["server"])
+            script.edit(orders)
         if done == orders["onset"]:
             if orders["switch"]:
                 sys.setswitchinterval(orders["switch"] / 1e6)

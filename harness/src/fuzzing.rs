@@ -27,10 +27,11 @@ fn script() -> Target {
 /// What a target, its loader, the agent and the kernel write.
 pub fn output(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
-    let mut triage = Triage::new(&script());
+    let mut triage = Triage::default();
     for end in [End::Exit(1), End::Exit(101), End::Signal(libc::SIGABRT)] {
         let output = Output { stderr: text.to_string(), ..Output::default() };
-        let verdict = triage.judge(&Plan::default(), &mut Outcome { end, output, ..Outcome::default() });
+        let verdict =
+            triage.judge(&script(), &Plan::default(), &mut Outcome { end, output, ..Outcome::default() });
         let Verdict::Fail(failure) = verdict else { panic!("{end:?} is a failure, whatever was printed") };
         failure.last_words.as_deref().map(is_clash);
     }

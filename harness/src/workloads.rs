@@ -24,10 +24,10 @@ pub fn signatures() -> impl FnMut() {
     let stderr = format!("Traceback (most recent call last):\n{}KeyError: 'key'\n", frame.repeat(20));
     let raised =
         Outcome { end: End::Exit(1), output: Output { stderr, ..Output::default() }, ..Outcome::default() };
-    let (mut triage, outcomes) = (Triage::new(&script(10)), [crash("bug"), raised]);
+    let (mut triage, target, outcomes) = (Triage::default(), script(10), [crash("bug"), raised]);
     move || {
         for mut outcome in outcomes.clone() {
-            black_box(triage.judge(&Plan::default(), &mut outcome));
+            black_box(triage.judge(&target, &Plan::default(), &mut outcome));
         }
     }
 }
@@ -51,7 +51,10 @@ pub fn shrinking(rate: f64) -> impl FnMut() {
 /// before the last step, and a script's shutdown is skipped.
 pub fn forking(words: &[String]) -> impl FnMut() + use<> {
     let target = TargetSpec::default().with_words(words, true).open().unwrap();
-    let (space, pool) = (Space::new(&target, Choices::default()), Pool::new(&target, 1).unwrap());
+    let (space, pool) = (
+        Space::new(&target, Choices::default()),
+        Pool::new(&crate::exec::Variant::new(target.clone()), 1).unwrap(),
+    );
     let (depth, folder) = (target.steps.len().saturating_sub(1), tempfile::tempdir().unwrap());
     let mut log = TrialLog::create(&folder.path().join("log")).unwrap();
     let mut lab = Lab::new(target, space, Box::new(pool), 1, &());

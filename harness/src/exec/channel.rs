@@ -11,6 +11,8 @@ use std::os::unix::net::UnixStream;
 /// The host's first message.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Brief {
+    /// The ID of the variant that `target` belongs to.
+    pub variant: u64,
     pub target: Target,
     pub swaps: Vec<Swap>,
     pub job: usize,
@@ -23,6 +25,11 @@ pub struct Brief {
 pub enum Order<R = Request> {
     Run(R),
     Stop(Stop),
+    /// Later requests run this variant, which has the same sandbox. Snapshots stay.
+    Switch {
+        variant: u64,
+        target: Box<Target>,
+    },
 }
 
 /// From the supervisor. An error is a message for the user.

@@ -16,16 +16,19 @@ pub mod recipe;
 mod request;
 mod role;
 mod supervisor;
+mod variant;
 
 pub use outcome::{BlockOrigin, Crash, End, HeapFault, Import, Misuse, Outcome, Output, Thread, Void};
-pub use pool::{Pool, Swap};
+pub use pool::Pool;
 pub use request::{Instruments, Mode, Probe, Request, Use};
 #[cfg(any(fuzzing, test))]
 pub use supervisor::fuzz_text;
+pub use variant::{Swap, Variant};
 
 use crate::plan::alloc::Allocator;
 use serde::{Deserialize, Serialize};
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Runs one request at a time on each of its jobs.
@@ -33,6 +36,9 @@ pub trait Executor {
     fn jobs(&self) -> usize;
 
     fn abilities(&self) -> Abilities;
+
+    /// Checks that this machine can run a variant, before a trial depends on it. Every job must be idle.
+    fn admit(&mut self, variant: &Arc<Variant>) -> Result<(), ExecError>;
 
     /// The job must be idle.
     fn submit(&mut self, job: usize, request: &Request) -> Result<(), ExecError>;

@@ -2,53 +2,84 @@
 
 use super::channel::{Brief, Channel, Order, Reply};
 use super::role::{self, Role};
-use super::{Abilities, End, ExecError, Executor, Outcome, Request, Stop, Void, clock};
-use crate::target::Target;
+use super::{Abilities, End, ExecError, Executor, Outcome, Request, Stop, Variant, Void, clock};
 use nix::poll::{PollFd, PollFlags, ppoll};
-use serde::{Deserialize, Serialize};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
-/// One file in place of another, for a pool's trials alone. Neither file is changed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Swap {
-    pub original: PathBuf,
-    pub stand_in: PathBuf,
-}
+/// A job keeps this many idle supervisors. It is above the most sides that `compare` takes, each of
+/// which may have a working folder of its own.
+const MAX_SUPERVISORS: usize = 40;
 
 pub struct Pool {
-    brief: Brief,
-    /// The swaps, where they could not be mounted.
-    redirects: Vec<Swap>,
+    /// What a request runs unless it names another variant.
+    original: Arc<Variant>,
     abilities: Abilities,
-    supervisors: Vec<Supervisor>,
+    jobs: Vec<Job>,
     /// Where the next search for an outcome begins, so that no job is starved.
     turn: usize,
+}
+
+#[derive(Default)]
+struct Job {
+    /// One for each sandbox that the job has needed. The one that was used last comes last.
+    supervisors: Vec<Supervisor>,
+    is_busy: bool,
+    /// A target has killed one of its supervisors.
+    is_shielded: bool,
 }
 
 struct Supervisor {
     process: Child,
     channel: Channel,
-    busy: bool,
+    /// The variant that it was last told to run.
+    variant: Arc<Variant>,
+    /// Its swaps could not be mounted, so the tracer redirects the target's calls instead.
+    redirects: bool,
 }
 
 impl Supervisor {
-    fn start(brief: &Brief) -> Result<(Self, Abilities), ExecError> {
+    fn start(variant: &Arc<Variant>, brief: &Brief) -> Result<(Self, Abilities), ExecError> {
         let (ours, theirs) = UnixStream::pair()?;
         let process = Command::new(role::OWN_EXECUTABLE)
             .env(role::VARIABLE, Role::Supervisor.name())
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
-        let mut supervisor = Self { process, channel: Channel::new(ours), busy: false };
+        let redirects = brief.swaps.len() < variant.swaps.len();
+        let mut supervisor =
+            Self { process, channel: Channel::new(ours), variant: variant.clone(), redirects };
         supervisor.channel.send(brief)?;
         let greeting: Option<Reply<Abilities>> = supervisor.channel.receive()?;
         let abilities = greeting.ok_or_else(|| io::Error::other("it ended as it started"))?;
         Ok((supervisor, abilities.map_err(ExecError::Refused)?))
+    }
+
+    /// Falls back on the tracer where mount namespaces are refused.
+    fn start_somehow(variant: &Arc<Variant>, brief: Brief) -> Result<(Self, Abilities), ExecError> {
+        match Self::start(variant, &brief) {
+            Err(refusal) if !brief.swaps.is_empty() => {
+                let (supervisor, abilities) = Self::start(variant, &Brief { swaps: Vec::new(), ..brief })?;
+                let can_trace =
+                    abilities.trace && variant.target.obstacle.is_none_or(|it| it.allows_tracing());
+                if can_trace { Ok((supervisor, abilities)) } else { Err(refusal) }
+            }
+            started => started,
+        }
+    }
+
+    fn run(&mut self, variant: &Arc<Variant>, request: &Request) -> io::Result<()> {
+        if self.variant != *variant {
+            let target = Box::new(variant.target.clone());
+            self.channel.send(&Order::<Request>::Switch { variant: variant.id, target })?;
+            self.variant = variant.clone();
+        }
+        let redirected = || Request { redirects: variant.swaps.clone(), ..request.clone() };
+        self.channel.send(&Order::Run(if self.redirects { &redirected() } else { request }))
     }
 }
 
@@ -60,40 +91,49 @@ impl Drop for Supervisor {
     }
 }
 
+fn brief(variant: &Variant, job: usize, shielded: bool) -> Brief {
+    Brief { variant: variant.id, target: variant.target.clone(), swaps: variant.swaps.clone(), job, shielded }
+}
+
 impl Pool {
-    pub fn new(target: &Target, jobs: usize) -> Result<Self, ExecError> {
-        Self::mounting(target, &[], jobs)
+    /// Fails if the variant's sandbox is refused. Its swaps are mounted, with no fallback.
+    pub fn new(original: &Arc<Variant>, jobs: usize) -> Result<Self, ExecError> {
+        let (first, abilities) = Supervisor::start(original, &brief(original, 0, false))?;
+        let mut jobs: Vec<_> = (0..jobs.max(1)).map(|_| Job::default()).collect();
+        jobs[0].supervisors.push(first);
+        Ok(Self { original: original.clone(), abilities, jobs, turn: 0 })
     }
 
-    pub fn with_swaps(target: &Target, swaps: &[Swap], jobs: usize) -> Result<Self, ExecError> {
-        Self::mounting(target, swaps, jobs).or_else(|refusal| {
-            let pool = Self { redirects: swaps.into(), ..Self::new(target, jobs)? };
-            let can_trace = pool.abilities.trace && target.obstacle.is_none_or(|it| it.allows_tracing());
-            if can_trace { Ok(pool) } else { Err(refusal) }
-        })
+    /// The job's supervisor for the variant's sandbox, which is started on first use.
+    fn supervisor(&mut self, job: usize, variant: &Arc<Variant>) -> Result<&mut Supervisor, ExecError> {
+        let Job { supervisors, is_shielded, .. } = &mut self.jobs[job];
+        let supervisor = match supervisors.iter().position(|it| it.variant.shares_sandbox_with(variant)) {
+            Some(at) => supervisors.remove(at),
+            None => Supervisor::start_somehow(variant, brief(variant, job, *is_shielded))?.0,
+        };
+        supervisors.drain(..supervisors.len().saturating_sub(MAX_SUPERVISORS));
+        supervisors.push(supervisor);
+        Ok(supervisors.last_mut().expect("one was just added"))
     }
 
-    /// Without the fallback to ptrace.
-    pub fn mounting(target: &Target, swaps: &[Swap], jobs: usize) -> Result<Self, ExecError> {
-        let brief = Brief { target: target.clone(), swaps: swaps.into(), job: 0, shielded: false };
-        let started = (0..jobs.max(1)).map(|job| Supervisor::start(&Brief { job, ..brief.clone() }));
-        let (supervisors, mut abilities): (Vec<_>, Vec<_>) = started.collect::<Result<_, _>>()?;
-        Ok(Self { brief, redirects: Vec::new(), abilities: abilities.swap_remove(0), supervisors, turn: 0 })
+    /// Forgets the job's present supervisor, which the target has killed.
+    fn lose(&mut self, job: usize) {
+        self.jobs[job].supervisors.pop();
+        self.jobs[job].is_shielded = true;
     }
 
-    fn restart(&mut self, job: usize) -> Result<(), ExecError> {
-        self.supervisors[job] = Supervisor::start(&Brief { job, shielded: true, ..self.brief.clone() })?.0;
-        Ok(())
+    fn channel(&mut self, job: usize) -> &mut Channel {
+        &mut self.jobs[job].supervisors.last_mut().expect("a busy job has a supervisor").channel
     }
 
     fn next_ready(&self, patience: Duration) -> io::Result<Option<usize>> {
-        let count = self.supervisors.len();
-        let jobs = (0..count).map(|job| (job + self.turn) % count);
-        let busy: Vec<_> = jobs.filter(|&job| self.supervisors[job].busy).collect();
-        let watch = |&job: &usize| PollFd::new(self.supervisors[job].channel.as_fd(), PollFlags::POLLIN);
-        let mut fds: Vec<_> = busy.iter().map(watch).collect();
+        let count = self.jobs.len();
+        let jobs = (0..count).map(|job| (job + self.turn) % count).filter(|&job| self.jobs[job].is_busy);
+        let busy: Vec<_> = jobs.filter_map(|job| Some((job, self.jobs[job].supervisors.last()?))).collect();
+        let mut fds: Vec<_> =
+            busy.iter().map(|(_, it)| PollFd::new(it.channel.as_fd(), PollFlags::POLLIN)).collect();
         match clock::waiting(patience, || ppoll(&mut fds, Some(patience.into()), None)) {
-            Ok(_) => Ok(fds.iter().position(|fd| fd.any() == Some(true)).map(|at| busy[at])),
+            Ok(_) => Ok(fds.iter().position(|fd| fd.any() == Some(true)).map(|at| busy[at].0)),
             Err(nix::Error::EINTR) => Ok(None),
             Err(error) => Err(error.into()),
         }
@@ -102,37 +142,40 @@ impl Pool {
 
 impl Executor for Pool {
     fn jobs(&self) -> usize {
-        self.supervisors.len()
+        self.jobs.len()
     }
 
     fn abilities(&self) -> Abilities {
         self.abilities.clone()
     }
 
+    fn admit(&mut self, variant: &Arc<Variant>) -> Result<(), ExecError> {
+        self.supervisor(0, variant).map(drop)
+    }
+
     fn submit(&mut self, job: usize, request: &Request) -> Result<(), ExecError> {
-        let redirected = || Request { redirects: self.redirects.clone(), ..request.clone() };
-        let request = if self.redirects.is_empty() { request } else { &redirected() };
-        if self.supervisors[job].channel.send(&Order::Run(request)).is_err() {
-            self.restart(job)?;
-            self.supervisors[job].channel.send(&Order::Run(request))?;
+        let variant = request.variant.clone().unwrap_or_else(|| self.original.clone());
+        if self.supervisor(job, &variant)?.run(&variant, request).is_err() {
+            self.lose(job);
+            self.supervisor(job, &variant)?.run(&variant, request)?;
         }
-        self.supervisors[job].busy = true;
+        self.jobs[job].is_busy = true;
         Ok(())
     }
 
     fn stop(&mut self, job: usize, how: Stop) {
         // If it is gone, waiting will show that.
-        _ = self.supervisors[job].channel.send(&Order::<Request>::Stop(how));
+        _ = self.channel(job).send(&Order::<Request>::Stop(how));
     }
 
     fn wait(&mut self, patience: Duration) -> Result<Option<(usize, Outcome)>, ExecError> {
         let Some(job) = self.next_ready(patience)? else { return Ok(None) };
         self.turn = job + 1;
-        self.supervisors[job].busy = false;
-        let outcome = match self.supervisors[job].channel.receive::<Reply<Outcome>>()? {
+        self.jobs[job].is_busy = false;
+        let outcome = match self.channel(job).receive::<Reply<Outcome>>()? {
             Some(reply) => reply.map_err(ExecError::Refused)?,
             None => {
-                self.restart(job)?;
+                self.lose(job);
                 Outcome { end: End::Void(Void::SupervisorLost), ..Outcome::default() }
             }
         };

@@ -1,13 +1,18 @@
 //! What a supervisor is asked to run.
 
+use super::variant::{Swap, Variant};
 use crate::plan::Plan;
 use crate::plan::site::{Point, Role};
 use crate::target::{Program, Target};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
+    /// Without one, it runs the target as the user named it.
+    #[serde(skip)]
+    pub variant: Option<Arc<Variant>>,
     pub plan: Plan,
     pub mode: Mode,
     pub probe: Probe,
@@ -17,7 +22,7 @@ pub struct Request {
     pub linking_log: Option<PathBuf>,
     /// For the tracer to make. A pool sets them where it cannot mount its swaps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub redirects: Vec<super::Swap>,
+    pub redirects: Vec<Swap>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +104,10 @@ impl Request {
         Self { plan, ..Self::default() }
     }
 
+    pub fn on(self, variant: &Arc<Variant>) -> Self {
+        Self { variant: Some(variant.clone()), ..self }
+    }
+
     fn is_forking(&self) -> bool {
         matches!(self.mode, Mode::Snapshot { .. } | Mode::Fork { .. })
     }
@@ -124,6 +133,7 @@ impl Request {
         let plan = &self.plan;
         let needed = self.is_forking()
             || self.probe == Probe::Imports
+            || target.as_script().is_some_and(|script| script.rewritten.is_some())
             || plan.has(crate::plan::Factor::Order)
             || !crate::plan::is_default(&plan.cut)
             || plan.onset.is_some()

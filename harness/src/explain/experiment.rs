@@ -120,7 +120,8 @@ impl<'a> Inquiry<'_, 'a> {
     /// The error says why this machine cannot run the arm.
     pub(super) fn lab_for(&mut self, arm: &Arm) -> Result<Lab<'a>, ExecError> {
         let target = arm.target.clone().unwrap_or_else(|| self.lab.target.clone());
-        let pool = Pool::with_swaps(&target, &arm.swaps, self.lab.jobs())?;
+        let pool =
+            Pool::new(&crate::exec::Variant::with_swaps(target.clone(), arm.swaps.clone()), self.lab.jobs())?;
         Ok(self.lab.for_saved(target, Box::new(pool)))
     }
 

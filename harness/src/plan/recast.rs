@@ -20,7 +20,7 @@ impl Plan {
     /// Whether it has parts that mean something in one build only.
     pub fn is_tied_to_build(&self) -> bool {
         self.timing.delays.iter().any(|delay| delay.site.is_in_code())
-            || self.timing.is_blind()
+            || self.timing.is_scattered()
             || self.layout.is_some()
             || self.alloc.heap.is_some_and(|heap| heap.sites.bits > 0 || heap.sizes.bits > 0)
     }
@@ -40,7 +40,7 @@ impl Plan {
                 });
             }
             let moved = plan.timing.delays.iter().map(|delay| moved(delay, space, rng));
-            match moved.collect::<Option<Vec<_>>>().filter(|_| !plan.timing.is_blind()) {
+            match moved.collect::<Option<Vec<_>>>().filter(|_| !plan.timing.is_scattered()) {
                 Some(delays) => plan.timing.delays = delays,
                 None => Factor::Timing.knob().sample(plan, space, rng),
             }

@@ -69,11 +69,11 @@ pub struct Delay {
 
 impl Timing {
     pub fn pauses(&self) -> bool {
-        self.is_blind() || !self.delays.is_empty()
+        self.is_scattered() || !self.delays.is_empty()
     }
 
     /// Whether it pauses at places that it does not list.
-    pub fn is_blind(&self) -> bool {
+    pub fn is_scattered(&self) -> bool {
         self.calls.is_some() || self.lines.is_some() || self.stall.is_some()
     }
 

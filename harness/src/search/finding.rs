@@ -81,7 +81,7 @@ impl Witness {
     /// Its plan, after the same with exactly the pauses that it made.
     pub fn plans(&self) -> Vec<Plan> {
         let pinned = self.plan.changed(|plan| plan.timing = plan.timing.pinned(&self.fired));
-        if self.plan.timing.is_blind() && !self.fired.is_empty() {
+        if self.plan.timing.is_scattered() && !self.fired.is_empty() {
             vec![pinned, self.plan.clone()]
         } else {
             vec![self.plan.clone()]
@@ -146,7 +146,7 @@ impl Finding {
     pub fn improve(&mut self, failure: &Failure) {
         let worth = |failure: &Failure| {
             let heap = failure.heap.as_ref().map_or(0, |heap| heap.block.allocated.len().min(2));
-            (!failure.signature.is_blind(), heap, failure.step.is_some())
+            (!failure.signature.lacks_stack(), heap, failure.step.is_some())
         };
         if worth(failure) > worth(&self.example) {
             self.example = failure.clone();

@@ -64,7 +64,7 @@ impl<'a> Lab<'a> {
             notes: Vec::new(),
             pace: space.typical,
             libraries: BTreeSet::new(),
-            triage: Triage::new(&target),
+            triage: Triage::default(),
             running: (0..executor.jobs()).map(|_| None).collect(),
             launches: 0,
             voids_in_a_row: 0,
@@ -100,7 +100,7 @@ impl<'a> Lab<'a> {
             rng: Rng::from_rng(&mut self.rng),
             notes: Vec::new(),
             libraries: BTreeSet::new(),
-            triage: self.triage.for_saved(&target),
+            triage: self.triage.clone(),
             running: (0..executor.jobs()).map(|_| None).collect(),
             target,
             executor,
@@ -199,7 +199,7 @@ impl<'a> Lab<'a> {
         let alike = self.running.iter().flatten().filter(|other| other.purpose == purpose);
         let turn =
             Turn { number, ended_below: alike.map(|other| other.number).min().unwrap_or(self.launches + 1) };
-        let verdict = self.triage.judge(&request.plan, &mut outcome);
+        let verdict = self.triage.judge(&self.target, &request.plan, &mut outcome);
         self.space.learn_sites(&outcome.sites);
         self.space.concurrent |= outcome.concurrent;
         // Another allocator, and what it brings with it, is not the target's.

@@ -41,7 +41,7 @@ impl Sample {
             {
                 self.others.push(*failure);
             }
-        } else if self.example.is_none() || !failure.signature.is_blind() {
+        } else if self.example.is_none() || !failure.signature.lacks_stack() {
             self.example = Some(*failure);
         }
     }

@@ -55,6 +55,10 @@ impl<F: FnMut(Scene) -> Outcome> Executor for Simulation<F> {
         Abilities { trace: true, fix_layout: true, allocators: Allocator::ALL.into(), glibc: 36 }
     }
 
+    fn admit(&mut self, _: &std::sync::Arc<crate::exec::Variant>) -> Result<(), ExecError> {
+        Ok(())
+    }
+
     fn submit(&mut self, job: usize, request: &Request) -> Result<(), ExecError> {
         assert!(self.running[job].is_none(), "job {job} is busy");
         let has_company = self.running.iter().flatten().any(|(ends, _)| *ends != Duration::MAX);

@@ -1,7 +1,7 @@
 //! Finds out what this machine allows, by trying each thing as a run would.
 
 use super::{Error, Options};
-use crate::exec::{Abilities, Executor, Instruments, Pool, Request, Swap, Use, emulator};
+use crate::exec::{Abilities, Executor, Instruments, Pool, Request, Swap, Use, Variant, emulator};
 use crate::search::{Halt, Purpose};
 use crate::store::FORMAT;
 use crate::target::{Rules, Target, uv};
@@ -85,7 +85,7 @@ pub fn checkup(options: &Options) -> Result<Checkup, Error> {
         .map_err(|error| Halt::CannotRun(format!("/proc must be mounted: {error}")))?;
     let words = vec![own.to_string_lossy().into_owned(), "--version".into()];
     let target = Target::command(Path::new("/"), words).map_err(crate::store::StoreError::from)?;
-    let Abilities { trace, fix_layout, .. } = Pool::new(&target, 1)?.abilities();
+    let Abilities { trace, fix_layout, .. } = Pool::new(&Variant::new(target.clone()), 1)?.abilities();
     let allowed = |is_allowed: bool| if is_allowed { Ok(String::new()) } else { Err("refused".into()) };
     let starts = |pool: Result<Pool, crate::exec::ExecError>| {
         let reason = |text: String| text.split_once("refuses: ").map_or(text.clone(), |(_, why)| why.into());
@@ -97,8 +97,12 @@ pub fn checkup(options: &Options) -> Result<Checkup, Error> {
         Check::new("preload", preload(&target, options)?, PRELOAD),
         Check::new("ptrace", allowed(trace), PTRACE),
         Check::new("personality", allowed(fix_layout), PERSONALITY),
-        Check::new("network namespaces", starts(Pool::new(&offline, 1)), NETWORK),
-        Check::new("mount namespaces", starts(Pool::mounting(&target, &[swap], 1)), MOUNT),
+        Check::new("network namespaces", starts(Pool::new(&Variant::new(offline), 1)), NETWORK),
+        Check::new(
+            "mount namespaces",
+            starts(Pool::new(&Variant::with_swaps(target.clone(), vec![swap]), 1)),
+            MOUNT,
+        ),
         Check::new("python", python(), PYTHON),
         Check::new("qemu", located(emulator::find().ok()), QEMU),
         Check::new("uv", located(uv::find_program()), UV),

@@ -164,7 +164,7 @@ fn reproduce(lab: &mut Lab, case: &Case, deadline: Duration) -> Result<(Tally, O
             if seen < ENOUGH { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         },
     )?;
-    let best = failures.iter().max_by_key(|it| (is_saved(it), !it.signature.is_blind())).cloned();
+    let best = failures.iter().max_by_key(|it| (is_saved(it), !it.signature.lacks_stack())).cloned();
     let alike =
         failures.iter().filter(|it| best.as_ref().is_some_and(|best| it.signature.matches(&best.signature)));
     Ok((Tally { trials, failures: alike.count() as u64 }, best))

@@ -101,8 +101,13 @@ impl Options {
     fn lab<'a>(&self, target: &Target, observer: &'a dyn Observer) -> Result<Lab<'a>, Error> {
         let seed = self.shard.as_ref().map_or(self.seed, |shard| shard.slot.stream(self.seed));
         let space = Space::new(target, self.choices.clone());
-        let mut lab =
-            Lab::new(target.clone(), space, Box::new(Pool::new(target, self.jobs)?), seed, observer);
+        let mut lab = Lab::new(
+            target.clone(),
+            space,
+            Box::new(Pool::new(&crate::exec::Variant::new(target.clone()), self.jobs)?),
+            seed,
+            observer,
+        );
         lab.timeouts.fixed = self.timeout;
         Ok(lab)
     }

@@ -192,7 +192,10 @@ fn save(
     let mut home = Home::Case;
     loop {
         let mut case = Case::create(folder, &lab.target, file.clone(), &opened, home)?;
-        let mut saved = lab.for_saved(case.target.clone(), Box::new(Pool::new(&case.target, lab.jobs())?));
+        let mut saved = lab.for_saved(
+            case.target.clone(),
+            Box::new(Pool::new(&crate::exec::Variant::new(case.target.clone()), lab.jobs())?),
+        );
         let now = saved.now();
         let by = |share: f64| now + deadline.saturating_sub(now).mul_f64(share);
         let mut shrinker = Shrinker::new(&mut saved, example, case.file.plan.clone(), by(0.5));

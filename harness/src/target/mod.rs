@@ -11,6 +11,7 @@ pub use outline::{Step, StepKind};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -70,6 +71,9 @@ pub struct Script {
     pub args: Vec<String>,
     /// The PEP 723 block, or nothing.
     pub header: String,
+    /// Set once shrinking has rewritten the steps, so that only the agent can run them. It holds the
+    /// new text of each local module that was cut, by its file name.
+    pub rewritten: Option<BTreeMap<String, String>>,
 }
 
 /// In place of a script's path, as for `python -c`.
@@ -127,6 +131,7 @@ impl Target {
             path: path.into(),
             args,
             header: outline.header,
+            rewritten: None,
         };
         Ok(Self::new(Program::Script(script), outline.steps, folder, obstacle))
     }

@@ -91,8 +91,8 @@ const HEAP_DAMAGE: &str = "heap damage";
 const TIMEOUT: &str = "timeout";
 const OUT_OF_MEMORY: &str = "out of memory";
 
+#[derive(Clone, Default)]
 pub struct Triage {
-    target: Target,
     /// Crashes of child processes that the target has been seen to survive, as a death test does.
     survived: HashSet<(i32, Option<String>)>,
 }
@@ -103,16 +103,7 @@ pub fn signal_name(signal: i32) -> String {
 }
 
 impl Triage {
-    pub fn new(target: &Target) -> Self {
-        Self { target: target.clone(), survived: HashSet::new() }
-    }
-
-    /// For a saved form of the same program.
-    pub fn for_saved(&self, target: &Target) -> Self {
-        Self { target: target.clone(), survived: self.survived.clone() }
-    }
-
-    pub fn judge(&mut self, plan: &Plan, outcome: &mut Outcome) -> Verdict {
+    pub fn judge(&mut self, target: &Target, plan: &Plan, outcome: &mut Outcome) -> Verdict {
         let output = std::mem::take(&mut outcome.output);
         let mut failure = match outcome.end {
             End::Paused { .. } => return Verdict::Paused,
@@ -137,7 +128,7 @@ impl Triage {
                     &output,
                 )
             }
-            End::Exit(code) => self.exited(code, plan, outcome, &output),
+            End::Exit(code) => self.exited(code, target, plan, outcome, &output),
             End::OutOfMemory => Failure {
                 // Where the last page was taken says little.
                 signature: Signature {
@@ -158,8 +149,8 @@ impl Triage {
             }
         };
         failure.line =
-            failure.python().iter().find(|frame| self.target.is_script(&frame.file)).map(|frame| frame.line);
-        failure.step = self.step_of(&failure, plan, outcome.begun);
+            failure.python().iter().find(|frame| target.is_script(&frame.file)).map(|frame| frame.line);
+        failure.step = Self::step_of(&failure, target, plan, outcome.begun);
         failure.fired = std::mem::take(&mut outcome.fired);
         (failure.stdout, failure.stderr) = (output.stdout, output.stderr);
         Verdict::Fail(Box::new(failure))
@@ -170,7 +161,7 @@ impl Triage {
         children.find(|crash| !self.survived.contains(&(crash.signal, stack::place(crash))))
     }
 
-    fn exited(&self, code: i32, plan: &Plan, outcome: &Outcome, output: &Output) -> Failure {
+    fn exited(&self, code: i32, target: &Target, plan: &Plan, outcome: &Outcome, output: &Output) -> Failure {
         let ending = format!("exit status {code}");
         let failure = |kind, title: &str, place: Option<String>, last_words: Option<String>| Failure {
             signature: Signature { kind, ending: ending.clone(), place },
@@ -187,7 +178,7 @@ impl Triage {
                 ..failure(Kind::Crash, &report.title, Some(report.place), Some(report.summary))
             }
         } else if let Some(raised) = traceback::last(&output.stderr).filter(|_| code == 1) {
-            let place = raised.place(|frame| self.script_line(frame, plan));
+            let place = raised.place(|frame| Self::script_line(frame, target, plan));
             let found = failure(Kind::Exception, &raised.name, Some(place), Some(raised.text()));
             Failure { threads: vec![Thread { python: raised.frames, ..Thread::default() }], ..found }
         } else if code == 0 {
@@ -201,26 +192,25 @@ impl Triage {
     }
 
     /// The text of a line, which unlike its number holds in a shrunk script.
-    fn script_line(&self, frame: &PythonFrame, plan: &Plan) -> Option<String> {
-        let step = self.target.step_at(frame.line).filter(|_| self.target.is_script(&frame.file))?;
-        let within = (frame.line - self.target.steps[step].line) as usize;
-        Some(plan.source(step, &self.target.steps).lines().nth(within)?.trim().into())
+    fn script_line(frame: &PythonFrame, target: &Target, plan: &Plan) -> Option<String> {
+        let step = target.step_at(frame.line).filter(|_| target.is_script(&frame.file))?;
+        let within = (frame.line - target.steps[step].line) as usize;
+        Some(plan.source(step, &target.steps).lines().nth(within)?.trim().into())
     }
 
-    fn step_of(&self, failure: &Failure, plan: &Plan, begun: Option<usize>) -> Option<usize> {
-        let len = self.target.steps.len();
+    fn step_of(failure: &Failure, target: &Target, plan: &Plan, begun: Option<usize>) -> Option<usize> {
+        let len = target.steps.len();
         if let Some(begun) = begun {
             return Some(plan.sequence(len).get(begun.checked_sub(1)?).copied().unwrap_or(len));
         }
         let mut frames = failure.threads.iter().flat_map(|thread| &thread.python);
-        let top_level =
-            frames.find(|frame| frame.function == "<module>" && self.target.is_script(&frame.file));
+        let top_level = frames.find(|frame| frame.function == "<module>" && target.is_script(&frame.file));
         let is_shutdown = |frame: &Frame| {
             matches!(frame.function.as_deref(), Some("Py_FinalizeEx" | "Py_Finalize" | "exit"))
         };
         let shutting_down =
             || !failure.in_child && failure.threads.iter().flat_map(|thread| &thread.frames).any(is_shutdown);
-        top_level.and_then(|frame| self.target.step_at(frame.line)).or_else(|| shutting_down().then_some(len))
+        top_level.and_then(|frame| target.step_at(frame.line)).or_else(|| shutting_down().then_some(len))
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Signature {
 }
 
 impl Signature {
-    pub fn is_blind(&self) -> bool {
+    pub fn lacks_stack(&self) -> bool {
         self.place.is_none()
     }
 
@@ -23,7 +23,7 @@ impl Signature {
     pub fn matches(&self, other: &Self) -> bool {
         // An exception is told by its text, which is never missed.
         let may_hide = |blind: &Self, seen: &Self| {
-            blind.is_blind()
+            blind.lacks_stack()
                 && (blind.kind == seen.kind || seen.kind == Kind::Crash && blind.kind != Kind::Exception)
         };
         self.ending == other.ending && (self == other || may_hide(self, other) || may_hide(other, self))

@@ -5,21 +5,15 @@ use crate::target::{Program, Rules};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-fn triage() -> Triage {
+fn target() -> Target {
     let program = Program::Command { executable: "main".into(), words: Vec::new() };
-    Triage::new(&Target {
-        program,
-        steps: Vec::new(),
-        folder: "/".into(),
-        rules: Rules::default(),
-        obstacle: None,
-    })
+    Target { program, steps: Vec::new(), folder: "/".into(), rules: Rules::default(), obstacle: None }
 }
 
 fn failure(triage: &mut Triage, end: End, crashes: Vec<Crash>, stderr: &str) -> Option<Failure> {
     let output = Output { stderr: stderr.into(), ..Output::default() };
     let mut outcome = Outcome { end, crashes, output, watched: true, ..Outcome::default() };
-    if let Verdict::Fail(failure) = triage.judge(&Plan::default(), &mut outcome) {
+    if let Verdict::Fail(failure) = triage.judge(&target(), &Plan::default(), &mut outcome) {
         Some(*failure)
     } else {
         None
@@ -27,7 +21,7 @@ fn failure(triage: &mut Triage, end: End, crashes: Vec<Crash>, stderr: &str) -> 
 }
 
 fn exit(code: i32, stderr: &str) -> Failure {
-    failure(&mut triage(), End::Exit(code), Vec::new(), stderr).unwrap()
+    failure(&mut Triage::default(), End::Exit(code), Vec::new(), stderr).unwrap()
 }
 
 fn abort(functions: &[&str]) -> Crash {
@@ -38,7 +32,7 @@ fn abort(functions: &[&str]) -> Crash {
 }
 
 fn aborted(functions: &[&str], stderr: &str) -> Failure {
-    failure(&mut triage(), End::Signal(libc::SIGABRT), vec![abort(functions)], stderr).unwrap()
+    failure(&mut Triage::default(), End::Signal(libc::SIGABRT), vec![abort(functions)], stderr).unwrap()
 }
 
 const TRACEBACK: &str = "Traceback (most recent call last):
@@ -110,7 +104,8 @@ fn a_sanitizer_report_is_a_crash_with_a_stack() {
 
 #[test]
 fn a_child_crash_counts_unless_the_target_is_known_to_survive_it() {
-    let (mut triage, child) = (triage(), || vec![Crash { in_child: true, ..abort(&["death_test"]) }]);
+    let (mut triage, child) =
+        (Triage::default(), || vec![Crash { in_child: true, ..abort(&["death_test"]) }]);
     assert_eq!(failure(&mut triage, End::Exit(1), child(), "").unwrap().kind(), Kind::Crash);
     assert!(failure(&mut triage, End::Exit(0), child(), "").is_none());
     assert_eq!(failure(&mut triage, End::Exit(1), child(), "").unwrap().kind(), Kind::Exit);

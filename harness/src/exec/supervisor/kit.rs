@@ -78,10 +78,13 @@ impl Kit {
             faults: MemoryFile::new("faults", b"")?,
             setup,
         };
-        if let Program::Script(script) = &target.program {
-            kit.setup.replace(&kit.agent_setup(target, script)?)?;
-        }
+        kit.write_setup(target)?;
         Ok(kit)
+    }
+
+    /// Tells the agent what stays the same in every trial of a script.
+    pub fn write_setup(&self, target: &Target) -> io::Result<()> {
+        target.as_script().map_or(Ok(()), |script| self.setup.replace(&self.agent_setup(target, script)?))
     }
 
     pub fn paths(&self) -> Paths<'_> {
@@ -111,6 +114,7 @@ impl Kit {
             "folder": real.parent().unwrap_or(&real).to_string_lossy(),
             "argv0": script.path,
             "steps": target.steps.iter().map(|step| (step.line, &step.source)).collect::<Vec<_>>(),
+            "modules": script.rewritten,
             "orders": self.orders.path,
             "board": self.board.path,
             "notes": self.notes.path,
@@ -170,9 +174,13 @@ fn agent_orders(target: &Target, request: &Request, server: Option<&[String; 2]>
     let watch = (imports || plan.timing.lines.is_some() || !delays.is_empty()).then(|| {
         json!({"scatter": plan.timing.lines, "delays": delays, "budget": plan.timing.budget_micros(), "imports": imports})
     });
+    // A fork of a rewritten script may come from a snapshot of another that begins in the same way.
+    let is_rewritten = target.as_script().is_some_and(|script| script.rewritten.is_some());
+    let edited: Vec<_> = if is_rewritten { (0..len).collect() } else { plan.edited_steps().collect() };
+    let edit = |step: usize| (step, target.steps[step].line, plan.source(step, &target.steps));
     json!({
         "steps": plan.sequence(len),
-        "edits": plan.edited_steps().map(|step| (step, plan.source(step, &target.steps))).collect::<Vec<_>>(),
+        "edits": edited.into_iter().map(edit).collect::<Vec<_>>(),
         "hidden": plan.cut.hidden,
         "pause": if let Mode::Snapshot { depth, .. } = request.mode { Some(depth) } else { None },
         "server": server,

@@ -50,8 +50,10 @@ struct Supervisor {
     /// Readable when a child or a tracee has changed state.
     child_events: SignalFd,
     snapshots: BTreeMap<usize, snapshot::Snapshot>,
-    /// The fresh starts so far.
-    starts: u64,
+    /// The ID of the variant that `target` belongs to.
+    variant: u64,
+    /// The fresh starts so far, of each variant.
+    starts: BTreeMap<u64, u64>,
     shielded: bool,
     memory: memory::Memory,
 }
@@ -73,16 +75,24 @@ fn serve(channel: &mut Channel) -> io::Result<()> {
     };
     channel.send(&Reply::Ok(isolate::abilities()))?;
     while let Some(order) = channel.receive::<Order>()? {
-        if let Order::Run(request) = order {
-            let reply: Reply<Outcome> = supervisor.run(&request, channel).map_err(|error| error.to_string());
-            channel.send(&reply)?;
+        match order {
+            Order::Run(request) => {
+                let reply: Reply<Outcome> =
+                    supervisor.run(&request, channel).map_err(|error| error.to_string());
+                channel.send(&reply)?;
+            }
+            Order::Switch { variant, target } => {
+                supervisor.kit.write_setup(&target)?;
+                (supervisor.variant, supervisor.target) = (variant, *target);
+            }
+            Order::Stop(_) => {}
         }
     }
     Ok(())
 }
 
 impl Supervisor {
-    fn new(Brief { target, swaps, job, shielded }: Brief) -> io::Result<Self> {
+    fn new(Brief { variant, target, swaps, job, shielded }: Brief) -> io::Result<Self> {
         let child_events = isolate::detach()?;
         isolate::enter_namespaces(target.rules.no_network, &swaps)?;
         std::env::set_current_dir(&target.folder).map_err(|error| {
@@ -98,7 +108,8 @@ impl Supervisor {
             patterns: output::Patterns::new(&target.rules)?,
             inspector: Inspector::default(),
             snapshots: BTreeMap::new(),
-            starts: 0,
+            variant,
+            starts: BTreeMap::new(),
             shielded,
             memory: memory::Memory::new(target.rules.memory),
             child_events,
@@ -106,6 +117,10 @@ impl Supervisor {
             kit,
             target,
         })
+    }
+
+    fn starts(&self) -> u64 {
+        self.starts.get(&self.variant).copied().unwrap_or(0)
     }
 
     fn snapshot_pids(&self) -> Vec<i32> {

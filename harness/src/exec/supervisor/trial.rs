@@ -85,7 +85,7 @@ impl Supervisor {
         if options.emulated {
             self.kit.faults.file.set_len(0)?;
         }
-        self.starts += u64::from(request.mode == Mode::Start);
+        *self.starts.entry(self.variant).or_default() += u64::from(request.mode == Mode::Start);
         let child =
             Child::spawn(Recipe::new(&self.target, request, &self.environment, &self.kit.paths())?, options)?;
         drop(writers);

@@ -76,7 +76,7 @@ enum Alone {
 /// Repeats the witnesses' plans, in turn.
 fn rerun(finding: &Finding) -> impl Fn(u64) -> Request + use<> {
     let plans: Vec<_> = finding.witnesses.iter().flat_map(Witness::plans).collect();
-    let wants_stack = finding.signature().is_blind() || finding.only_forks_show_it();
+    let wants_stack = finding.signature().lacks_stack() || finding.only_forks_show_it();
     move |number| {
         let (round, at) = (number as usize / plans.len(), number as usize % plans.len());
         let mut request = Request::start(plans[at].clone());

@@ -67,7 +67,7 @@ impl Shrinker<'_, '_> {
     }
 
     fn is_at_top(&self) -> bool {
-        self.tally.failures > 0 && self.rate() >= TOP && !self.plan.timing.is_blind()
+        self.tally.failures > 0 && self.rate() >= TOP && !self.plan.timing.is_scattered()
     }
 
     fn measure(&mut self, plan: &Plan) -> Result<Sample, Halt> {
@@ -82,7 +82,7 @@ impl Shrinker<'_, '_> {
     fn challenge(&mut self, plan: Plan, queue: &mut VecDeque<Plan>) -> Result<bool, Halt> {
         let rate = self.rate().min(0.9);
         // Listed pauses can be shrunk and named, so they win a tie with blind ones.
-        let is_pinning = self.plan.timing.is_blind() && !plan.timing.is_blind();
+        let is_pinning = self.plan.timing.is_scattered() && !plan.timing.is_scattered();
         let is_rich = self.lab.affordable(self.deadline) > PLENTY;
         let test = match is_pinning {
             true => SequentialTest {
@@ -109,11 +109,12 @@ impl Shrinker<'_, '_> {
         }
         let sample = self.measure(&plan)?;
         if let Some(example) =
-            sample.example.as_ref().filter(|example| plan.timing.is_blind() && !example.fired.is_empty())
+            sample.example.as_ref().filter(|example| plan.timing.is_scattered() && !example.fired.is_empty())
         {
             queue.push_front(plan.changed(|plan| plan.timing = plan.timing.pinned(&example.fired)));
         }
-        let is_unpinning = plan.timing.is_blind() && !self.plan.timing.is_blind() && self.tally.failures > 0;
+        let is_unpinning =
+            plan.timing.is_scattered() && !self.plan.timing.is_scattered() && self.tally.failures > 0;
         let bar = self.rate()
             * if is_pinning {
                 0.7

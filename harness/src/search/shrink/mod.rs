@@ -213,7 +213,7 @@ impl<'l, 'a> Shrinker<'l, 'a> {
         self.beside = sample.others.into_iter().map(|other| other.signature).collect();
         if let Some(example) = sample
             .example
-            .filter(|example| self.example.signature.is_blind() || !example.signature.is_blind())
+            .filter(|example| self.example.signature.lacks_stack() || !example.signature.lacks_stack())
         {
             self.example = example;
         }

@@ -59,7 +59,7 @@ pub fn join(parts: &[Part]) -> Vec<Bug<'_>> {
         }
     }
     // A run without ptrace has no stacks. Its finding joins another only where there is no choice.
-    let blind: Vec<_> = bugs.extract_if(.., |bug| bug.is_blind()).collect();
+    let blind: Vec<_> = bugs.extract_if(.., |bug| bug.lacks_stack()).collect();
     for bug in blind {
         let mut like = bugs.iter_mut().filter(|other| bug.could_be(other));
         match (like.next(), like.next()) {
@@ -82,8 +82,8 @@ impl<'a> Bug<'a> {
         saved.filter(|finding| self.ids.contains(finding.id().as_str())).map(Finding::signature)
     }
 
-    fn is_blind(&self) -> bool {
-        self.signatures().all(Signature::is_blind)
+    fn lacks_stack(&self) -> bool {
+        self.signatures().all(Signature::lacks_stack)
     }
 
     fn could_be(&self, other: &Self) -> bool {

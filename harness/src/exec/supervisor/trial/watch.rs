@@ -66,7 +66,7 @@ impl<'a> Watch<'a> {
         let began = Instant::now();
         Self {
             snapshots: supervisor.snapshot_pids(),
-            tracer: Tracer::new(request, supervisor.starts, &supervisor.kit.faults.path),
+            tracer: Tracer::new(request, supervisor.starts(), &supervisor.kit.faults.path),
             supervisor,
             request,
             outputs,
