@@ -1,16 +1,17 @@
 //! The ways into this crate's parsers, for the targets in fuzz/. Each must bear any bytes.
 
 use crate::exec::{End, Outcome, Output};
-use crate::plan::{Choices, Plan, Rng, Space};
-use crate::store::case::{CaseFile, Repro};
+use crate::minimize::Listing;
+use crate::plan::{Domain, Knowledge, Plan, Rng};
+use crate::results::summary::Summary;
+use crate::store::case::CaseFile;
 use crate::store::fingerprint::FingerprintFile;
 use crate::store::history::PastTrial;
-use crate::store::summary::Summary;
-use crate::store::{SavedRun, Terms};
+use crate::store::{HuntFile, SavedRun};
 use crate::target::uv::header::{self, Header};
 use crate::target::{Program, Rules, Script, Step, StepKind, Target};
 use crate::triage::{Triage, Verdict, is_clash};
-use crate::{cli, exec, explain, report};
+use crate::{cli, diagnose, exec, fingerprint, report};
 use rand::SeedableRng;
 
 fn script() -> Target {
@@ -37,8 +38,8 @@ pub fn output(data: &[u8]) {
     }
     assert!(!report::printable(&text).contains(['\x1b', '\r']));
     exec::fuzz_text(&text);
-    explain::fuzz_loader_log(&text);
-    explain::fuzz_manifest(data);
+    diagnose::fuzz_loader_log(&text);
+    fingerprint::fuzz_manifest(data);
 }
 
 /// ELF files with their tables, symbols' names, a stack, and CPython's structures.
@@ -49,12 +50,14 @@ pub fn binary(data: &[u8]) {
 /// Stored files, a script's header, the values of flags, and bytes as a plan.
 pub fn files(data: &[u8]) {
     let (text, target) = (String::from_utf8_lossy(data), script());
-    let space = Space { concurrent: true, ..Space::new(&target, Choices::default()) };
-    assert_eq!(Plan::from_bytes(data, &space).validate(&target.steps), Ok(()));
+    let (known, (choices, can)) =
+        (Knowledge { concurrent: true, ..Knowledge::default() }, Default::default());
+    let domain = Domain::new(&target, &choices, &can, &known);
+    assert_eq!(Plan::from_bytes(data, &domain).validate(&target.steps), Ok(()));
     if let Ok(case) = toml::from_str::<CaseFile>(&text) {
         let again: CaseFile = toml::from_str(&toml::to_string(&case).unwrap()).unwrap();
         assert_eq!((&again.plan, again.expect, &again.target), (&case.plan, case.expect, &case.target));
-        use_plan(&case.plan, &target, &space);
+        use_plan(&case.plan, &target, &domain);
     }
     if let Ok(summary) = serde_json::from_str::<Summary>(&text) {
         report::text::summary(&summary);
@@ -64,32 +67,32 @@ pub fn files(data: &[u8]) {
     if let Ok(run) = serde_json::from_str::<SavedRun>(&text) {
         let witnesses =
             run.findings.iter().inspect(|finding| drop(finding.id())).flat_map(|finding| &finding.witnesses);
-        witnesses.flat_map(|witness| witness.plans()).for_each(|plan| use_plan(&plan, &target, &space));
+        witnesses.flat_map(|witness| witness.plans()).for_each(|plan| use_plan(&plan, &target, &domain));
     }
     if let Ok(file) = serde_json::from_str::<FingerprintFile>(&text) {
         report::fingerprint::text(&file);
     }
     if let Ok(line) = serde_json::from_str::<PastTrial>(&text) {
-        use_plan(&line.into_trial(None).request.plan, &target, &space);
+        use_plan(&line.into_trial(None).request.plan, &target, &domain);
     }
-    _ = serde_json::from_str::<Terms>(&text);
+    _ = serde_json::from_str::<HuntFile>(&text);
     _ = Header::parse(&Header::text(data));
     header::requirements(&text).iter().for_each(|requirement| drop(header::package(requirement)));
-    _ = text.parse::<crate::store::shard::Slot>();
+    _ = text.parse::<crate::results::shard::Slot>();
     cli::fuzz_values(&text);
 }
 
 /// What is done with a plan once it has been read and found valid.
-fn use_plan(plan: &Plan, target: &Target, space: &Space) {
+fn use_plan(plan: &Plan, target: &Target, domain: &Domain) {
     if plan.validate(&target.steps).is_ok() {
         let rng = &mut Rng::seed_from_u64(0);
-        plan.conditions(space);
+        plan.conditions(domain);
         plan.timing.budget_micros();
-        Repro::new(target, plan).text();
+        Listing::new(target, plan).text();
         for _ in 0..4 {
-            assert_eq!(plan.recast(space, rng).nudged(space, rng).validate(&target.steps), Ok(()));
+            assert_eq!(plan.recast(domain, rng).nudged(domain, rng).validate(&target.steps), Ok(()));
         }
-        plan.factors().iter().for_each(|factor| drop(factor.knob().simpler(plan)));
+        plan.factors().iter().for_each(|factor| drop(factor.definition().simpler(plan)));
     }
 }
 

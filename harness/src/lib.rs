@@ -31,13 +31,27 @@ mod triage;
 
 mod stats;
 
-mod search;
+mod engine;
 
-mod explain;
+mod findings;
+
+mod confirm;
+
+mod hunt;
+
+mod minimize;
+
+mod fingerprint;
+
+mod diagnose;
+
+mod results;
 
 mod store;
 
-mod session;
+mod answer;
+
+mod commands;
 
 mod report;
 
@@ -53,5 +67,8 @@ pub mod fuzzing;
 #[cfg(feature = "internal-benchmarks")]
 #[doc(hidden)]
 pub mod workloads;
+
+#[cfg(any(feature = "internal-benchmarks", test))]
+mod simulated;
 
 pub use api::{Error, Factor, Finding, Plan, Rate, Report, Runner, Suite, Target, Trial, check};

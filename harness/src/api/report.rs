@@ -1,11 +1,11 @@
 //! Results, to assert on.
 
 use super::Error;
+use crate::commands::Options;
+use crate::commands::check::{self as checking, Effort, Status};
 use crate::report::{self, plain};
-use crate::session::Options;
-use crate::session::check::{self as checking, Effort, Status};
+use crate::results::summary::{FindingSummary, Summary};
 use crate::store::case::find_cases;
-use crate::store::summary::{FindingSummary, Summary};
 use std::fmt;
 use std::path::Path;
 

@@ -1,9 +1,9 @@
 //! Runs plans that the caller chooses, as a fuzzer or a property test does.
 
 use super::{Error, Finding};
-use crate::plan::{self, Space};
-use crate::search;
-use crate::session::Prober;
+use crate::commands::PlanRunner;
+use crate::findings;
+use crate::plan::{self, FrozenDomain};
 use std::cell::RefCell;
 use std::fmt;
 use std::path::Path;
@@ -21,33 +21,33 @@ const SHRINK_TIME: Duration = Duration::from_secs(30);
 /// # Ok::<(), stressrun::Error>(())
 /// ```
 pub struct Runner {
-    prober: RefCell<Prober>,
-    space: Rc<Space>,
+    inner: RefCell<PlanRunner>,
+    domain: Rc<FrozenDomain>,
 }
 
 /// The setting of every factor for one trial. It shows as a list of its conditions.
 #[derive(Clone)]
 pub struct Plan {
     plan: plan::Plan,
-    space: Rc<Space>,
+    domain: Rc<FrozenDomain>,
 }
 
 /// One run of a plan.
 #[derive(Debug)]
 pub struct Trial {
-    failure: Option<(search::Finding, Finding)>,
+    failure: Option<(findings::Finding, Finding)>,
     features: Vec<u64>,
 }
 
 impl Runner {
-    pub(super) fn new(prober: Prober) -> Self {
-        Self { space: Rc::new(prober.space.clone()), prober: RefCell::new(prober) }
+    pub(super) fn new(inner: PlanRunner) -> Self {
+        Self { domain: Rc::new(inner.domain.clone()), inner: RefCell::new(inner) }
     }
 
     /// Any bytes give a valid plan, and none give the target as written. The first four draw a plan,
     /// and each four after them change one factor of it. Those past the 64th are ignored.
     pub fn plan(&self, bytes: &[u8]) -> Plan {
-        Plan { plan: plan::Plan::from_bytes(bytes, &self.space), space: self.space.clone() }
+        Plan { plan: plan::Plan::from_bytes(bytes, &self.domain.get()), domain: self.domain.clone() }
     }
 
     /// Plans for a property test. They shrink by turning factors off.
@@ -65,23 +65,24 @@ impl Runner {
     #[cfg(feature = "proptest")]
     pub fn plans(&self) -> impl proptest::strategy::Strategy<Value = Plan> + use<> {
         use proptest::prelude::*;
-        let space = self.space.clone();
+        let domain = self.domain.clone();
         // Each starts as true, and may shrink to false.
         let kept = prop::collection::vec(prop::bool::weighted(1.0), plan::Factor::ALL.len());
         (any::<[u8; 4]>().no_shrink(), kept).prop_map(move |(bytes, kept)| {
             let dropped = plan::Factor::ALL.into_iter().zip(kept).filter(|(_, is_kept)| !is_kept);
-            let plan = dropped
-                .fold(plan::Plan::from_bytes(&bytes, &space), |plan, (factor, _)| plan.without(factor));
-            Plan { plan, space: space.clone() }
+            let plan = dropped.fold(plan::Plan::from_bytes(&bytes, &domain.get()), |plan, (factor, _)| {
+                plan.without(factor)
+            });
+            Plan { plan, domain: domain.clone() }
         })
     }
 
     /// Starts the target afresh under one of this runner's plans. A new kind of failure takes more
     /// runs, which rule out that it comes from the harness or from an order that the script forbids.
     pub fn run(&self, plan: &Plan) -> Result<Trial, Error> {
-        let probed = self.prober.borrow_mut().run(&plan.plan).map_err(Error::new)?;
-        let failure = probed.failure.map(|(finding, summary)| (finding, Finding(summary)));
-        Ok(Trial { failure, features: probed.features })
+        let result = self.inner.borrow_mut().run(&plan.plan).map_err(Error::new)?;
+        let failure = result.failure.map(|(finding, summary)| (finding, Finding(summary)));
+        Ok(Trial { failure, features: result.features })
     }
 
     /// Shrinks a trial that failed, for about half a minute at most, and saves it as a case. `folder`
@@ -89,7 +90,7 @@ impl Runner {
     pub fn save(&self, trial: &Trial, folder: impl AsRef<Path>) -> Result<(), Error> {
         let (finding, _) =
             trial.failure.as_ref().ok_or_else(|| Error::new("a trial that passed is no case"))?;
-        self.prober.borrow_mut().save(finding, folder.as_ref(), SHRINK_TIME).map_err(Error::new)
+        self.inner.borrow_mut().save(finding, folder.as_ref(), SHRINK_TIME).map_err(Error::new)
     }
 }
 
@@ -101,7 +102,7 @@ impl fmt::Debug for Runner {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let phrases = self.plan.conditions(&self.space);
+        let phrases = self.plan.conditions(&self.domain.get());
         f.write_str(&crate::report::printable(&if phrases.is_empty() {
             "as written".into()
         } else {

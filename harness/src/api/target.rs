@@ -1,8 +1,8 @@
 //! Describes what to test, and how hard.
 
 use super::{Error, Report, Runner};
-use crate::search::hunt::Limits;
-use crate::session::{self, Options};
+use crate::commands::{self, Options};
+use crate::hunt::Limits;
 use crate::store::{RunFolder, TargetSpec};
 use crate::{plan, target};
 use std::path::{Path, PathBuf};
@@ -142,7 +142,8 @@ impl Target {
         self
     }
 
-    /// The trials of a hunt. With neither this nor [`time`](Self::time), it ends after 1,000 or a minute.
+    /// The trials of a hunt. With neither this nor [`time`](Self::time), it ends soon after its last new
+    /// failure, or after 1,000 trials or a minute if nothing fails.
     pub fn iters(mut self, iters: u64) -> Self {
         self.limits.iters = Some(iters);
         self
@@ -197,18 +198,19 @@ impl Target {
         let out = self.out.as_deref().unwrap_or(scratch.path());
         let folder = RunFolder::create(Some(out), &target.name(), self.options.seed).map_err(Error::new)?;
         let options = Options {
-            shrink_time: self.out.as_ref().map(|_| session::DEFAULT_SHRINK_TIME),
+            shrink_time: self.out.as_ref().map(|_| commands::DEFAULT_SHRINK_TIME),
+            began: crate::exec::now(),
             ..self.options.clone()
         };
-        session::run(&target, self.limits.bounded(), &options, folder, &())
+        commands::run(&target, self.limits.bounded(), &options, folder, &())
             .map(Report::new)
             .map_err(Error::new)
     }
 
     /// Looks at the target, and keeps it ready to run plans that the caller chooses.
     pub fn runner(&self) -> Result<Runner, Error> {
-        let prober = session::Prober::new(&self.open()?, &self.options, self.memory.as_deref());
-        prober.map(Runner::new).map_err(Error::new)
+        let runner = commands::PlanRunner::new(&self.open()?, &self.options, self.memory.as_deref());
+        runner.map(Runner::new).map_err(Error::new)
     }
 
     fn open(&self) -> Result<target::Target, Error> {

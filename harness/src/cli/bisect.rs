@@ -3,9 +3,9 @@
 use super::progress::Progress;
 use super::subject::SubjectArgs;
 use super::{Common, Error, Exit, values};
+use crate::commands::bisect::{BisectLimits, Commits, History, Versions, bisect};
+use crate::commands::sides::{Setting, Subject};
 use crate::report;
-use crate::session::bisect::{Commits, History, Terms, Versions, bisect};
-use crate::session::subject::{Setting, Subject};
 use clap::Args;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -64,9 +64,9 @@ impl Bisect {
         let mut subject = self.subject.subject()?;
         let progress = Progress::start(None, None)?.without_notes();
         let mut history = self.history(&mut subject)?;
-        let terms = Terms { confidence: self.confidence, iters: self.iters, time: self.time };
+        let limits = BisectLimits { confidence: self.confidence, iters: self.iters, time: self.time };
         let bisected =
-            bisect(&subject, &mut *history, &terms, &self.subject.options(self.common.options()), &progress);
+            bisect(&subject, &mut *history, &limits, &self.subject.options(self.common.options()), &progress);
         drop(progress);
         let bisected = bisected?;
         self.common.print(&bisected, || report::compare::bisection(&bisected))?;

@@ -2,8 +2,8 @@
 
 use super::progress::Progress;
 use super::{Common, Error, Exit, values};
+use crate::commands::check::{self, Effort, Status};
 use crate::report::check::{self as report, github, junit};
-use crate::session::check::{self, Effort, Status};
 use crate::store::case::find_cases;
 use clap::Args;
 use std::io::Write;

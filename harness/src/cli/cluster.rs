@@ -5,12 +5,13 @@
 
 use super::Error;
 use super::progress::Progress;
-use crate::search::hunt::Limits;
-use crate::search::{Observer, Trial};
-use crate::session::Options;
-use crate::session::cluster::{self, Job};
-use crate::store::shard::Slot;
-use crate::store::summary::Summary;
+use crate::answer::Audience;
+use crate::commands::Options;
+use crate::commands::cluster::{self, Job};
+use crate::engine::{Observer, Phase, Trial};
+use crate::hunt::Limits;
+use crate::results::shard::Slot;
+use crate::results::summary::{FindingSummary, Summary};
 use crate::store::{RunFolder, TargetSpec};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
@@ -18,6 +19,10 @@ use serde::Deserialize;
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+
+/// Of `--budget`. The rest is for sending files and merging runs.
+const HUNTING_SHARE: f64 = 0.5;
+const SHRINKING_SHARE: f64 = 0.3;
 
 #[derive(Args)]
 pub struct Cluster {
@@ -79,9 +84,12 @@ impl Cluster {
         let name = Path::new(first.map_or("cluster", String::as_str)).file_stem();
         let name = name.unwrap_or_default().to_string_lossy().into_owned();
         let typed = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+        let share = |share| options.deadline.map(|budget| budget.mul_f64(share));
+        let limits = Limits { time: limits.time.into_iter().chain(share(HUNTING_SHARE)).min(), ..limits };
         let shrink_words = options.shrink_time.map(|time| {
             let flags = [format!("--shrink-time={}", time.as_secs_f64()), format!("--seed={}", options.seed)];
-            flags.into_iter().chain(jobs.map(|jobs| format!("--jobs={jobs}"))).collect()
+            let budget = share(SHRINKING_SHARE).map(|budget| format!("--budget={}", budget.as_secs_f64()));
+            flags.into_iter().chain(budget).chain(jobs.map(|jobs| format!("--jobs={jobs}"))).collect()
         });
         let job = Job {
             address: address.into(),
@@ -107,7 +115,7 @@ impl Cluster {
     }
 
     /// Shows what `progress` would, and on a worker also tells the driver.
-    pub fn observer<'a>(&'a self, progress: &'a Progress) -> impl Observer {
+    pub fn audience<'a>(&'a self, progress: &'a Progress) -> impl Audience {
         Reporting {
             progress,
             status: self.as_worker.as_ref().map(|it| &*it.status),
@@ -120,6 +128,16 @@ struct Reporting<'a> {
     progress: &'a Progress,
     status: Option<&'a Path>,
     due: Cell<Instant>,
+}
+
+impl Audience for Reporting<'_> {
+    fn confirmed(&self, finding: &FindingSummary) {
+        self.progress.confirmed(finding);
+    }
+
+    fn answered(&self, finding: &FindingSummary) {
+        self.progress.answered(finding);
+    }
 }
 
 impl Observer for Reporting<'_> {
@@ -142,8 +160,8 @@ impl Observer for Reporting<'_> {
         }
     }
 
-    fn phase(&self, text: &str) {
-        self.progress.phase(text);
+    fn phase(&self, phase: Phase, text: &str) {
+        self.progress.phase(phase, text);
     }
 
     fn note(&self, text: &str) {

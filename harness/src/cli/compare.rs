@@ -3,9 +3,9 @@
 use super::progress::Progress;
 use super::subject::SubjectArgs;
 use super::{Common, Error, Exit, values};
+use crate::commands::compare::{CompareLimits, compare};
+use crate::commands::sides::Setting;
 use crate::report;
-use crate::session::compare::{Terms, compare};
-use crate::session::subject::Setting;
 use crate::target::uv::header::requirements;
 use clap::Args;
 use std::path::PathBuf;
@@ -91,14 +91,14 @@ impl Compare {
             return Err("name a case, a script, or after `--` a command".into());
         }
         let (sides, subject) = (self.sides()?, self.subject.subject()?);
-        let terms = Terms {
+        let limits = CompareLimits {
             iters: self.iters.unwrap_or(if self.time.is_some() { u64::MAX } else { DEFAULT_ITERS }),
             time: self.time.or(self.iters.is_none().then_some(DEFAULT_TIME)),
             margin: self.margin,
         };
         let progress = Progress::start(None, None)?.without_notes();
         let compared =
-            compare(&subject, &sides, &terms, &self.subject.options(self.common.options()), &progress);
+            compare(&subject, &sides, &limits, &self.subject.options(self.common.options()), &progress);
         drop(progress);
         let compared = compared?;
         self.common.print(&compared, || report::compare::comparison(&compared))?;

@@ -1,7 +1,7 @@
 //! `stressrun doctor`.
 
 use super::{Common, Error, Exit};
-use crate::{report, session};
+use crate::{commands, report};
 use clap::Args;
 
 #[derive(Args)]
@@ -13,7 +13,7 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn execute(self) -> Result<Exit, Error> {
-        let checkup = session::checkup(&Common::default().options())?;
+        let checkup = commands::checkup(&Common::default().options())?;
         super::print(self.json, &checkup, || report::doctor::text(&checkup))?;
         Ok(Exit::Passed)
     }

@@ -3,11 +3,11 @@
 use super::named::Named;
 use super::progress::Progress;
 use super::{Common, Error, Exit};
-use crate::explain::fingerprint::Fingerprint;
-use crate::search::Observer;
+use crate::engine::{Observer, Phase};
+use crate::fingerprint::Fingerprint;
 use crate::store::FORMAT;
 use crate::store::fingerprint::{self, FingerprintFile};
-use crate::{report, session};
+use crate::{commands, report};
 use clap::Args;
 use std::path::{Path, PathBuf};
 
@@ -34,8 +34,8 @@ impl Env {
             Fingerprint::of_machine()
         } else {
             let (case, progress) = (self.named.open(self.python.as_deref())?, Progress::start(None, None)?);
-            progress.phase("running it once");
-            session::fingerprint(&case, &self.common.options(), &progress)?
+            progress.phase(Phase::Other, "running it once");
+            commands::fingerprint(&case, &self.common.options(), &progress)?
         });
         self.common.print(&file, || report::fingerprint::text(&file))?;
         Ok(Exit::Passed)

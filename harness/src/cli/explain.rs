@@ -3,14 +3,14 @@
 use super::named::Named;
 use super::progress::Progress;
 use super::{Common, Error, Exit, values};
-use crate::{report, session};
+use crate::{commands, report};
 use clap::Args;
 use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Args)]
 pub struct Explain {
-    /// No experiment begins after this long
+    /// The time for experiments
     #[arg(long, value_name = "TIME", value_parser = values::time, default_value = "10m")]
     time: Duration,
     /// Another interpreter, in which to try an extension that seems to be built for it
@@ -36,7 +36,7 @@ impl Explain {
         }
         let progress = Progress::start(None, None)?;
         let explanation =
-            session::explain(&case, &self.other_python, self.time, &self.common.options(), &progress);
+            commands::explain(&case, &self.other_python, self.time, &self.common.options(), &progress);
         drop(progress);
         let explanation = explanation?;
         self.common.print(&explanation, || report::text::explanation(&explanation))?;

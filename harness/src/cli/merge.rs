@@ -1,7 +1,7 @@
 //! `stressrun merge`.
 
 use super::{Error, Exit};
-use crate::session::merge::{self, Parts};
+use crate::commands::merge::{self, Parts};
 use crate::store::RunFolder;
 use clap::Args;
 use std::path::PathBuf;

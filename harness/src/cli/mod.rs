@@ -20,11 +20,11 @@ mod shrink;
 mod subject;
 mod values;
 
+use crate::commands::Options;
 use crate::report::{inert_json, printable, text};
-use crate::session::Options;
-use crate::store::summary::Summary;
+use crate::results::summary::Summary;
 use clap::{Args, Parser, Subcommand};
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -50,6 +50,9 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     run: run::Run,
+    /// Say on standard error why each batch of trials is run
+    #[arg(long, short, global = true, display_order = 900)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -111,6 +114,9 @@ struct Common {
     /// A trial that takes longer has hung [default: learned from the first trials]
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     timeout: Option<Duration>,
+    /// The wall-clock limit of the whole command, which then gives what it has so far
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
+    budget: Option<Duration>,
     /// Print one JSON object instead of the summary
     #[arg(long)]
     json: bool,
@@ -123,6 +129,9 @@ impl Common {
             jobs: self.jobs.unwrap_or(default.jobs),
             seed: self.seed.unwrap_or(default.seed),
             timeout: self.timeout,
+            // `main` has started the clock.
+            began: Duration::ZERO,
+            deadline: self.budget,
             ..default
         }
     }
@@ -131,8 +140,10 @@ impl Common {
         print(self.json, value, text)
     }
 
-    fn conclude(&self, summary: &Summary) -> Result<Exit, Error> {
-        self.print(summary, || text::summary(summary))?;
+    /// `shown` are the findings whose answers have gone to standard error.
+    fn conclude(&self, summary: &Summary, shown: &[String]) -> Result<Exit, Error> {
+        let is_one_screen = std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
+        self.print(summary, || text::summary_after(summary, if is_one_screen { shown } else { &[] }))?;
         Ok(Exit::after(summary.interrupted, !summary.findings.is_empty()))
     }
 }
@@ -173,7 +184,17 @@ impl Exit {
 }
 
 pub fn main() -> ExitCode {
+    crate::exec::now();
     let cli = Cli::parse();
+    if cli.verbose {
+        let timer = tracing_subscriber::fmt::time::uptime();
+        tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_timer(timer)
+            .with_target(false)
+            .with_level(false)
+            .init();
+    }
     let result = match cli.command.unwrap_or(Command::Run(cli.run.into())) {
         Command::Run(run) => run.execute(),
         Command::Replay(replay) => replay.execute(),
@@ -194,8 +215,8 @@ pub fn main() -> ExitCode {
         let interrupted =
             matches!(
                 error.downcast_ref(),
-                Some(crate::session::Error::Search(crate::search::Halt::Interrupted))
-            ) || matches!(error.downcast_ref(), Some(crate::session::cluster::ClusterError::Interrupted));
+                Some(crate::commands::Error::Halt(crate::engine::Halt::Interrupted))
+            ) || matches!(error.downcast_ref(), Some(crate::commands::cluster::ClusterError::Interrupted));
         if interrupted { Exit::Interrupted } else { Exit::CouldNotRun }
     });
     ExitCode::from(exit as u8)

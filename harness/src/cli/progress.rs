@@ -1,8 +1,12 @@
-//! Progress on standard error: a live bar on a terminal, and sparse lines anywhere else.
+//! Progress on standard error: a live bar on a terminal, and sparse lines anywhere else. Each finding
+//! goes there too, as soon as something is known of it.
 
-use crate::report::printable;
-use crate::search::{Observer, Trial};
-use indicatif::{ProgressBar, ProgressStyle};
+use crate::answer::Audience;
+use crate::engine::{Observer, Phase, Trial};
+use crate::report::{printable, text};
+use crate::results::summary::FindingSummary;
+use crate::stats::Tally;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
@@ -18,16 +22,23 @@ pub struct Progress {
     interrupted: Arc<AtomicBool>,
     bar: ProgressBar,
     shows_notes: bool,
-    /// The limits of the first phase. Later ones have none to show.
-    limits: Cell<(Option<u64>, Option<Duration>)>,
-    phase: RefCell<String>,
-    trials: Cell<u64>,
-    failures: Cell<u64>,
+    /// The hunt's trials and time. Other phases have no end to show.
+    limits: (Option<u64>, Option<Duration>),
+    phase: RefCell<(Phase, String)>,
+    /// Of the hunt, and of the present phase where that is another.
+    hunted: Cell<Tally>,
+    other: Cell<Tally>,
     began: Instant,
+    /// The time in hunting and confirming before the present phase, and when that began.
+    clock: Cell<(Duration, Instant)>,
     shown: Cell<Instant>,
+    /// The finding that is being worked on, as it was first shown.
+    first_evidence: RefCell<FindingSummary>,
+    answered: RefCell<Vec<String>>,
 }
 
-const HUNTING: &str = "hunting";
+/// Later findings wait for the summary, which gives them a line each.
+const MAX_ANSWERS: usize = 6;
 
 fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("a valid template").progress_chars("=> ")
@@ -45,24 +56,36 @@ impl Progress {
             )?;
             signal_hook::flag::register(signal, interrupted.clone())?;
         }
-        let bar = ProgressBar::new(BAR_STEPS)
-            .with_style(style("{elapsed:>4} [{bar:24}] {wide_msg}"))
-            .with_message(HUNTING);
-        if !bar.is_hidden() {
-            bar.enable_steady_tick(REDRAW);
+        let bar = ProgressBar::new(BAR_STEPS);
+        // The lines of `-v` take its place.
+        if tracing::enabled!(tracing::Level::INFO) {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
         }
         let began = Instant::now();
-        Ok(Self {
+        let progress = Self {
             interrupted,
             bar,
             shows_notes: true,
-            limits: Cell::new((iters, time)),
-            phase: RefCell::new(HUNTING.into()),
-            trials: Cell::new(0),
-            failures: Cell::new(0),
+            limits: (iters, time),
+            phase: RefCell::new((Phase::Other, String::new())),
+            hunted: Cell::default(),
+            other: Cell::default(),
             began,
+            clock: Cell::new((Duration::ZERO, began)),
             shown: Cell::new(began),
-        })
+            first_evidence: RefCell::default(),
+            answered: RefCell::default(),
+        };
+        progress.phase(Phase::Other, "starting");
+        if !progress.bar.is_hidden() {
+            progress.bar.enable_steady_tick(REDRAW);
+        }
+        Ok(progress)
+    }
+
+    /// The IDs of the findings whose answers have been shown.
+    pub fn shown(&self) -> Vec<String> {
+        self.answered.borrow().clone()
     }
 
     /// For a command that puts each note with the result that it belongs to.
@@ -84,8 +107,10 @@ impl Progress {
 
     /// For trials that are counted elsewhere.
     pub fn count(&self, trials: u64, failures: u64) {
-        self.trials.set(trials);
-        self.failures.set(failures);
+        if self.phase.borrow().1 == "starting" {
+            self.phase(Phase::Hunt, "hunting");
+        }
+        self.tally().set(Tally { trials, failures });
         self.show_if_due();
     }
 
@@ -96,17 +121,53 @@ impl Progress {
         }
     }
 
+    fn tally(&self) -> &Cell<Tally> {
+        if self.is_hunting() { &self.hunted } else { &self.other }
+    }
+
+    fn is_hunting(&self) -> bool {
+        self.phase.borrow().0 == Phase::Hunt && self.limits != (None, None)
+    }
+
+    fn hunting_time(&self) -> Duration {
+        let (before, since) = self.clock.get();
+        if matches!(self.phase.borrow().0, Phase::Hunt | Phase::Confirm) {
+            before + since.elapsed()
+        } else {
+            before
+        }
+    }
+
     fn show(&self) {
-        let status =
-            format!("{}: {} trials, {} failed", self.phase.borrow(), self.trials.get(), self.failures.get());
+        let Tally { trials, failures } = self.tally().get();
+        let status = format!("{}: {trials} trials, {failures} failed", self.phase.borrow().1);
         if self.bar.is_hidden() {
             return self.say(&status);
         }
-        let (iters, time) = self.limits.get();
-        let by_count = iters.map_or(0.0, |iters| self.trials.get() as f64 / iters as f64);
-        let by_time = time.map_or(0.0, |time| self.began.elapsed().div_duration_f64(time));
+        let by_count = self.limits.0.map_or(0.0, |iters| trials as f64 / iters as f64);
+        let by_time = self.limits.1.map_or(0.0, |time| self.hunting_time().div_duration_f64(time));
         self.bar.set_position((by_count.max(by_time) * BAR_STEPS as f64) as u64);
         self.bar.set_message(status);
+    }
+
+    fn print(&self, text: &str) {
+        self.bar.suspend(|| _ = write!(anstream::stderr(), "{text}"));
+    }
+}
+
+impl Audience for Progress {
+    fn confirmed(&self, finding: &FindingSummary) {
+        if self.answered.borrow().len() < MAX_ANSWERS {
+            self.print(&text::first_evidence(finding));
+            self.first_evidence.replace(finding.clone());
+        }
+    }
+
+    fn answered(&self, finding: &FindingSummary) {
+        if self.answered.borrow().len() < MAX_ANSWERS {
+            self.print(&text::answer(finding, &self.first_evidence.borrow()));
+            self.answered.borrow_mut().push(finding.id.clone());
+        }
     }
 }
 
@@ -116,19 +177,23 @@ impl Observer for Progress {
     }
 
     fn trial(&self, trial: &Trial) -> io::Result<()> {
-        if trial.purpose.is_hunt() || *self.phase.borrow() != HUNTING {
-            self.trials.set(self.trials.get() + 1);
-            self.failures.set(self.failures.get() + u64::from(trial.failure().is_some()));
-        }
+        let mut tally = self.tally().get();
+        tally.add(trial.failure().is_some());
+        self.tally().set(tally);
         self.show_if_due();
         Ok(())
     }
 
-    fn phase(&self, text: &str) {
-        self.phase.replace(text.into());
-        self.trials.set(0);
-        self.failures.set(0);
-        self.bar.set_style(style("{elapsed:>4} {spinner} {wide_msg}"));
+    fn phase(&self, phase: Phase, text: &str) {
+        self.clock.set((self.hunting_time(), Instant::now()));
+        self.phase.replace((phase, text.into()));
+        self.other.take();
+        let template = if self.is_hunting() {
+            "{elapsed:>4} [{bar:24}] {wide_msg}"
+        } else {
+            "{elapsed:>4} {spinner} {wide_msg}"
+        };
+        self.bar.set_style(style(template));
         self.bar.set_message(text.to_owned());
     }
 

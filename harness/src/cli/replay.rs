@@ -2,10 +2,10 @@
 
 use super::progress::Progress;
 use super::{Common, Error, Exit, values};
+use crate::engine::{Observer, Phase};
 use crate::plan::site::Point;
-use crate::search::Observer;
 use crate::store::case::Case;
-use crate::{report, session};
+use crate::{commands, report};
 use clap::Args;
 use std::path::PathBuf;
 use std::process::Command;
@@ -38,8 +38,8 @@ impl Replay {
             return self.debug(&case);
         }
         let progress = Progress::start(self.iters, None)?;
-        progress.phase("replaying");
-        let replay = session::replay(&case, self.iters, &self.common.options(), &progress);
+        progress.phase(Phase::Other, "replaying");
+        let replay = commands::replay(&case, self.iters, &self.common.options(), &progress);
         drop(progress);
         let replay = replay?;
         self.common.print(&replay, || report::text::replay(&replay))?;
@@ -59,7 +59,7 @@ impl Replay {
             signal_hook::consts::SIGINT,
             std::sync::Arc::<std::sync::atomic::AtomicBool>::default(),
         )?;
-        let status = session::debug(case, &self.common.options(), &(), |pid| {
+        let status = commands::debug(case, &self.common.options(), &(), |pid| {
             let commands = [
                 "handle SIGSTOP SIGCONT nostop noprint nopass".into(),
                 format!("shell kill -CONT {pid}"),

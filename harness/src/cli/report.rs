@@ -3,10 +3,10 @@
 use super::{Error, Exit};
 use crate::report::csv::CsvError;
 use crate::report::{Scrubber, csv, html, markdown, orders, printable};
+use crate::results::summary::Summary;
 use crate::store::RunFolder;
 use crate::store::case::REPORT;
 use crate::store::history::Signatures;
-use crate::store::summary::Summary;
 use clap::{Args, ValueEnum};
 use std::fs::{self, File};
 use std::io::{self, Write};

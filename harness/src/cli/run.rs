@@ -3,14 +3,14 @@
 use super::cluster::Cluster;
 use super::progress::Progress;
 use super::{Common, Error, Exit, values};
+use crate::commands::{self, Options};
+use crate::engine::Observer;
 use crate::exec::emulator;
+use crate::hunt::Limits;
 use crate::plan::{Choices, Factor};
-use crate::search::Observer;
-use crate::search::hunt::Limits;
-use crate::session::{self, Options};
-use crate::store::shard::{Shard, Slot};
-use crate::store::summary::Summary;
-use crate::store::{RunFolder, TargetSpec, Terms};
+use crate::results::shard::{Shard, Slot};
+use crate::results::summary::Summary;
+use crate::store::{HuntFile, RunFolder, TargetSpec};
 use crate::target::{Rules, Target};
 use clap::Args;
 use std::path::PathBuf;
@@ -35,10 +35,10 @@ pub struct Run {
     /// Open and close these shared libraries, in varied order and with varied flags
     #[arg(long, value_name = "LIB.so", num_args = 1..)]
     load: Vec<String>,
-    /// Trials in the hunt; shrinking is extra [default: 1000, or 60 s]
+    /// Trials in the hunt; shrinking is extra [default: until nothing new fails; at most 1000, or 60 s]
     #[arg(long, short = 'n', value_name = "N", value_parser = values::count)]
     iters: Option<u64>,
-    /// Wall-clock budget of the hunt, such as 90s or 5m
+    /// The time for hunting and for confirming failures, such as 90s or 5m
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     time: Option<Duration>,
     /// Stop the hunt after this many failures
@@ -62,7 +62,7 @@ pub struct Run {
     /// Give the target a network with nothing but loopback
     #[arg(long)]
     no_network: bool,
-    /// A trial that holds more has run out of memory, such as 500M or 2G [default: 90% of the machine's]
+    /// A trial that holds more has run out of memory, such as 500M or 2G [default: 90% of what the machine or its cgroup allows]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     memory: Option<u64>,
     /// A trial fails when a line of its output matches
@@ -74,7 +74,7 @@ pub struct Run {
     /// Report findings as they were found
     #[arg(long)]
     no_shrink: bool,
-    /// The time for shrinking all findings, and again for explaining them [default: 2m]
+    /// The time for shrinking all findings, and again for finding their causes [default: 2m]
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     shrink_time: Option<Duration>,
     /// The run's folder [default: a new one under stressrun-out/]
@@ -90,6 +90,9 @@ pub struct Run {
     cluster: Cluster,
     #[command(flatten)]
     common: Common,
+    /// A resumed hunt that was to end soon after its last new failure still does.
+    #[arg(skip)]
+    until_quiet: bool,
 }
 
 impl Run {
@@ -99,18 +102,21 @@ impl Run {
             (self.shard, self.common.seed) = (Some(orders.slot), Some(orders.seed));
             (self.out, self.no_shrink) = (Some(orders.out.clone()), true);
         }
-        let summary = match self.cluster.address() {
+        let (summary, shown) = match self.cluster.address() {
             Some(_) if self.resume => {
                 return Err("--resume is for a run on one machine, and cannot go with --cluster".into());
             }
             Some(address) => {
                 let (jobs, out) = (self.common.jobs, self.out.as_deref());
-                self.cluster.run(address, self.spec(), self.limits(), &self.options()?, jobs, out)?
+                (
+                    self.cluster.run(address, self.spec(), self.limits(), &self.options()?, jobs, out)?,
+                    Vec::new(),
+                )
             }
             None if self.resume => self.go_on()?,
             None => self.hunt(None, None)?,
         };
-        self.common.conclude(&summary)
+        self.common.conclude(&summary, &shown)
     }
 
     fn options(&self) -> Result<Options, Error> {
@@ -120,38 +126,45 @@ impl Run {
             return Err(format!("--{name} lists values to vary, but --vary leaves out `{name}`").into());
         }
         let shrink_time =
-            (!self.no_shrink).then_some(self.shrink_time.unwrap_or(session::DEFAULT_SHRINK_TIME));
+            (!self.no_shrink).then_some(self.shrink_time.unwrap_or(commands::DEFAULT_SHRINK_TIME));
         Ok(Options { choices, shrink_time, ..self.common.options() })
     }
 
     fn limits(&self) -> Limits {
-        Limits { iters: self.iters, time: self.time, max_failures: self.max_failures, cold: self.cold }
-            .bounded()
+        let Self { iters, time, max_failures, cold, until_quiet, .. } = *self;
+        let limits = Limits { iters, time, max_failures, cold, until_quiet }.bounded();
+        // The shares of a hunt add up only if each is run to its end.
+        Limits { until_quiet: limits.until_quiet && self.shard.is_none(), ..limits }
     }
 
-    fn go_on(&mut self) -> Result<Summary, Error> {
+    fn go_on(&mut self) -> Result<(Summary, Vec<String>), Error> {
         let target = self.names_target().then(|| self.spec().open()).transpose()?;
         let before = self.run_to_resume(target.as_ref())?;
-        before.iter().for_each(|(_, terms)| self.take_unsaid_from(terms));
+        before.iter().for_each(|(_, asked)| self.take_unsaid_from(asked));
         self.hunt(target, before)
     }
 
     /// On this machine. `opened` is the target if that is at hand, and `before` a run to go on with.
-    fn hunt(&self, opened: Option<Target>, before: Option<(RunFolder, Terms)>) -> Result<Summary, Error> {
+    /// Also returns the IDs of the findings whose answers have been shown.
+    fn hunt(
+        &self,
+        opened: Option<Target>,
+        before: Option<(RunFolder, HuntFile)>,
+    ) -> Result<(Summary, Vec<String>), Error> {
         let (mut options, mut limits) = (self.options()?, self.limits());
-        let earlier = before.as_ref().and_then(|(_, terms)| terms.shard.as_ref());
+        let earlier = before.as_ref().and_then(|(_, asked)| asked.shard.as_ref());
         let seeded = earlier.map_or(self.common.seed.is_some(), |shard| shard.seeded);
         options.shard = self.shard.map(|slot| Shard::here(slot, limits.iters, seeded));
         limits.iters = options.shard.as_ref().map_or(limits.iters, Shard::share);
         if limits.iters == Some(0) {
             return Err("--iters leaves this shard no trial; ask for at least one for each shard".into());
         }
-        let spec = before.as_ref().map_or_else(|| self.spec(), |(_, terms)| terms.target.clone());
+        let spec = before.as_ref().map_or_else(|| self.spec(), |(_, asked)| asked.target.clone());
         let target = opened.map_or_else(|| spec.open(), Ok)?;
         options.choices.cpus = emulator::models(&target, &options.choices.cpus)?;
         let progress = Progress::start(limits.iters, limits.time)?;
         if let Some(before) = before {
-            return Ok(session::resume(&target, limits, &options, before, &progress)?);
+            return Ok((commands::resume(&target, limits, &options, before, &progress)?, progress.shown()));
         }
         let suffix = self.shard.map(|Slot { index, count }| format!("-{index}of{count}"));
         let name = target.name() + &suffix.unwrap_or_default();
@@ -159,7 +172,8 @@ impl Run {
         if self.out.is_none() && folder.path.is_absolute() {
             progress.note(&format!("this folder is read-only, so the run goes to {}", folder.path.display()));
         }
-        Ok(session::run(&target, limits, &options, folder, &self.cluster.observer(&progress))?)
+        let summary = commands::run(&target, limits, &options, folder, &self.cluster.audience(&progress))?;
+        Ok((summary, progress.shown()))
     }
 
     fn names_target(&self) -> bool {
@@ -167,12 +181,12 @@ impl Run {
     }
 
     /// Nothing where the target has no run yet, so that one command line both starts and resumes.
-    fn run_to_resume(&self, target: Option<&Target>) -> Result<Option<(RunFolder, Terms)>, Error> {
+    fn run_to_resume(&self, target: Option<&Target>) -> Result<Option<(RunFolder, HuntFile)>, Error> {
         let spec = target.map(TargetSpec::of);
-        let fits = |terms: &Terms| {
-            spec.as_ref().is_none_or(|spec| *spec == terms.target)
-                && self.common.seed.is_none_or(|seed| seed == terms.seed)
-                && self.shard.is_none_or(|slot| terms.shard.as_ref().is_some_and(|shard| shard.slot == slot))
+        let fits = |asked: &HuntFile| {
+            spec.as_ref().is_none_or(|spec| *spec == asked.target)
+                && self.common.seed.is_none_or(|seed| seed == asked.seed)
+                && self.shard.is_none_or(|slot| asked.shard.as_ref().is_some_and(|shard| shard.slot == slot))
         };
         match RunFolder::to_resume(self.out.as_deref(), fits)? {
             None if target.is_none() => Err("found no run to resume; name its folder with --out".into()),
@@ -180,22 +194,23 @@ impl Run {
         }
     }
 
-    fn take_unsaid_from(&mut self, terms: &Terms) {
-        let Terms { limits, shard, .. } = terms;
+    fn take_unsaid_from(&mut self, asked: &HuntFile) {
+        let HuntFile { limits, shard, .. } = asked;
         if self.iters.is_none() && self.time.is_none() {
             (self.iters, self.time) = (shard.as_ref().map_or(limits.iters, |shard| shard.iters), limits.time);
             self.max_failures = self.max_failures.or(limits.max_failures);
+            self.until_quiet = limits.until_quiet;
         }
         if !self.names_target() {
-            (self.env, self.cpu) = (terms.choices.env.clone(), terms.choices.cpus.clone());
-            self.no_shrink |= terms.shrink_time.is_none() && self.shrink_time.is_none();
+            (self.env, self.cpu) = (asked.choices.env.clone(), asked.choices.cpus.clone());
+            self.no_shrink |= asked.shrink_time.is_none() && self.shrink_time.is_none();
         }
         self.cold |= limits.cold;
-        self.shrink_time = self.shrink_time.or(terms.shrink_time);
+        self.shrink_time = self.shrink_time.or(asked.shrink_time);
         self.shard = self.shard.or(shard.as_ref().map(|shard| shard.slot));
-        self.vary.get_or_insert_with(|| values::Factors(terms.choices.vary.clone()));
-        self.common.seed.get_or_insert(terms.seed);
-        self.common.timeout = self.common.timeout.or(terms.timeout);
+        self.vary.get_or_insert_with(|| values::Factors(asked.choices.vary.clone()));
+        self.common.seed.get_or_insert(asked.seed);
+        self.common.timeout = self.common.timeout.or(asked.timeout);
     }
 
     fn spec(&self) -> TargetSpec {

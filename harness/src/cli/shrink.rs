@@ -2,7 +2,7 @@
 
 use super::progress::Progress;
 use super::{Common, Error, Exit, values};
-use crate::session::{self, Options};
+use crate::commands::{self, Options};
 use crate::store::RunFolder;
 use crate::store::case::Case;
 use clap::Args;
@@ -14,7 +14,7 @@ pub struct Shrink {
     /// A run's folder, which is updated; or a case, which is shrunk into a new run
     #[arg(value_name = "RUN | CASE")]
     path: PathBuf,
-    /// The time for shrinking all findings
+    /// The time for shrinking all findings, and again for finding their causes
     #[arg(long, value_name = "TIME", value_parser = values::time, default_value = "2m")]
     shrink_time: Duration,
     /// For a case: the interpreter [default: the one that it ran in]
@@ -38,11 +38,11 @@ impl Shrink {
                         .into(),
                 );
             }
-            session::shrink_run(&RunFolder { path: self.path }, &options, &progress)
+            commands::shrink_run(&RunFolder { path: self.path }, &options, &progress)
         } else if Case::is_at(&self.path) {
             let case = Case::open(&self.path, self.python.as_deref())?;
             let folder = RunFolder::create(self.out.as_deref(), &case.target.name(), options.seed)?;
-            session::shrink_case(&case, &options, &folder, &progress)
+            commands::shrink_case(&case, &options, &folder, &progress)
         } else {
             return Err(format!(
                 "{} is neither a run (it has no run.json) nor a case (it has no case.toml)",
@@ -50,7 +50,8 @@ impl Shrink {
             )
             .into());
         };
+        let shown = progress.shown();
         drop(progress);
-        self.common.conclude(&summary?)
+        self.common.conclude(&summary?, &shown)
     }
 }

@@ -2,8 +2,8 @@
 
 use super::named::{Name, Named};
 use super::{Error, values};
-use crate::session::Options;
-use crate::session::subject::Subject;
+use crate::commands::Options;
+use crate::commands::sides::Subject;
 use crate::store::TargetSpec;
 use crate::target::INLINE;
 use clap::Args;

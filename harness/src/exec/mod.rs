@@ -18,6 +18,7 @@ mod role;
 mod supervisor;
 mod variant;
 
+pub use clock::now;
 pub use outcome::{BlockOrigin, Crash, End, HeapFault, Import, Misuse, Outcome, Output, Thread, Void};
 pub use pool::Pool;
 pub use request::{Instruments, Mode, Probe, Request, Use};

@@ -3,7 +3,6 @@
 use super::role::{self, Role};
 use super::{Request, emulator, loader};
 use crate::board::BOARD_VARIABLE;
-use crate::plan::Plan;
 use crate::plan::layout::MAX_STACK_OFFSET;
 use crate::target::{Program, Target};
 use std::collections::BTreeMap;
@@ -30,12 +29,6 @@ pub(super) struct Paths<'a> {
     pub board: &'a str,
     pub boot: &'a str,
     pub orders: &'a str,
-}
-
-/// The variables that hold lists, with what the plan appends to the user's own.
-pub fn additions(plan: &Plan) -> impl Iterator<Item = (&'static str, String)> {
-    let allocator = plan.alloc.allocator.map(|allocator| ("LD_PRELOAD", allocator.library().into()));
-    allocator.into_iter().chain(plan.alloc.glibc_tunables().map(|tunables| ("GLIBC_TUNABLES", tunables)))
 }
 
 impl Recipe {
@@ -68,7 +61,7 @@ impl Recipe {
             }
         }
         request.plan.variables().iter().for_each(|(name, value)| recipe.set(name, value));
-        additions(&request.plan).for_each(|(name, value)| recipe.append(name, &value));
+        request.plan.additions().for_each(|(name, value)| recipe.append(name, &value));
         if request.uses_shim() {
             recipe.append("LD_PRELOAD", paths.shim);
             recipe.set(&BOARD_VARIABLE.to_string_lossy(), paths.board);

@@ -1,8 +1,8 @@
 //! What a supervisor is asked to run.
 
 use super::variant::{Swap, Variant};
-use crate::plan::Plan;
-use crate::plan::site::{Point, Role};
+use crate::plan::site::Role;
+use crate::plan::{Factor, Plan};
 use crate::target::{Program, Target};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -61,7 +61,7 @@ pub enum Probe {
     Imports,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Use {
     Never,
     #[default]
@@ -69,7 +69,7 @@ pub enum Use {
     Always,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Instruments {
     pub shim: Use,
     pub tracer: Use,
@@ -108,20 +108,30 @@ impl Request {
         Self { variant: Some(variant.clone()), ..self }
     }
 
+    /// The same request without one factor. It keeps the instruments that the factor brings, since
+    /// they shift the heap and the timing too, and so is the factor's sham.
+    pub fn without(&self, factor: Factor, target: &Target) -> Self {
+        let mut sham = Self { plan: self.plan.without(factor), ..self.clone() };
+        let keep =
+            |wanted: &mut Use, was: bool, is: bool| *wanted = if was && !is { Use::Always } else { *wanted };
+        let (shim, agent, tracing) = (sham.uses_shim(), sham.uses_agent(target), sham.tracing());
+        keep(&mut sham.instruments.shim, self.uses_shim(), shim);
+        keep(&mut sham.instruments.agent, self.uses_agent(target), agent);
+        keep(&mut sham.instruments.tracer, self.tracing() == Tracing::Eager, tracing == Tracing::Eager);
+        sham
+    }
+
+    /// Whether it is a fresh start that only runs its plan, so that its outcome is evidence about that plan.
+    pub fn is_ordinary_start(&self) -> bool {
+        self.mode == Mode::Start && self.probe == Probe::None && self.linking_log.is_none()
+    }
+
     fn is_forking(&self) -> bool {
         matches!(self.mode, Mode::Snapshot { .. } | Mode::Fork { .. })
     }
 
     pub fn uses_shim(&self) -> bool {
-        let Plan { layout, alloc, timing, .. } = &self.plan;
-        let needed = self.is_forking()
-            || self.probe == Probe::Sites
-            || layout.is_some_and(|layout| layout.gap != 0 || layout.heap != 0)
-            || alloc.heap.is_some()
-            || alloc.jitter.is_some()
-            // The shim notices a library that would free past another allocator.
-            || alloc.allocator.is_some()
-            || timing.delays_calls();
+        let needed = self.is_forking() || self.probe == Probe::Sites || self.plan.needs().shim;
         self.plan.cpu.is_none() && self.instruments.shim.given(needed)
     }
 
@@ -130,17 +140,10 @@ impl Request {
     }
 
     pub fn uses_agent(&self, target: &Target) -> bool {
-        let plan = &self.plan;
         let needed = self.is_forking()
             || self.probe == Probe::Imports
             || target.as_script().is_some_and(|script| script.rewritten.is_some())
-            || plan.has(crate::plan::Factor::Order)
-            || !crate::plan::is_default(&plan.cut)
-            || plan.onset.is_some()
-            || plan.alloc.jitter.is_some()
-            || plan.timing.switch_micros.is_some()
-            || plan.timing.lines.is_some()
-            || plan.timing.delays_at(Point::Line).next().is_some();
+            || self.plan.needs().agent;
         matches!(target.program, Program::Script(_)) && self.instruments.agent.given(needed)
     }
 
@@ -148,8 +151,7 @@ impl Request {
         let needed = self.is_forking()
             || !matches!(self.probe, Probe::None | Probe::Coverage)
             || !self.redirects.is_empty()
-            || self.plan.timing.pauses()
-            || self.plan.alloc.heap.is_some();
+            || self.plan.needs().tracer;
         match self.instruments.tracer {
             Use::Never => Tracing::Off,
             tracer if tracer.given(needed) => Tracing::Eager,

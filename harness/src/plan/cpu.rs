@@ -1,40 +1,28 @@
 //! The `cpu` factor: the emulated processor models that the user listed.
 
-use super::{Knob, Plan, Rng, Space};
+use super::{Definition, Domain, Plan, Rng};
 use rand::seq::IndexedRandom;
 
-pub struct CpuKnob;
+pub struct CpuFactor;
 
-/// Under the emulator there is no shim, and a tracer would pause the emulator's own code.
-pub fn drop_what_cannot_be_emulated(plan: &mut Plan) {
-    if plan.cpu.is_some() {
-        (plan.alloc.heap, plan.alloc.allocator, plan.timing, plan.onset) = Default::default();
-    }
-}
-
-impl Knob for CpuKnob {
-    fn name(&self) -> &'static str {
-        "cpu"
+impl Definition for CpuFactor {
+    fn weight(&self, domain: &Domain) -> f64 {
+        if domain.choices.cpus.is_empty() { 0.0 } else { 0.5 }
     }
 
-    fn weight(&self, space: &Space) -> f64 {
-        if space.cpus.is_empty() { 0.0 } else { 0.5 }
+    fn sample(&self, plan: &mut Plan, domain: &Domain, rng: &mut Rng) {
+        plan.cpu = domain.choices.cpus.choose(rng).cloned();
+        self.tidy(plan);
     }
 
-    fn is_on(&self, plan: &Plan) -> bool {
-        plan.cpu.is_some()
+    /// Under the emulator there is no shim, and a tracer would pause the emulator's own code.
+    fn tidy(&self, plan: &mut Plan) {
+        if plan.cpu.is_some() {
+            (plan.alloc.heap, plan.alloc.allocator, plan.timing, plan.onset) = Default::default();
+        }
     }
 
-    fn clear(&self, plan: &mut Plan) {
-        plan.cpu = None;
-    }
-
-    fn sample(&self, plan: &mut Plan, space: &Space, rng: &mut Rng) {
-        plan.cpu = space.cpus.choose(rng).cloned();
-        drop_what_cannot_be_emulated(plan);
-    }
-
-    fn describe(&self, plan: &Plan, _: &Space) -> Vec<String> {
+    fn describe(&self, plan: &Plan, _: &Domain) -> Vec<String> {
         plan.cpu.iter().map(|model| format!("an emulated {model} CPU")).collect()
     }
 }

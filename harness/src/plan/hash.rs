@@ -1,22 +1,18 @@
 //! The `hash` factor: Python's hash seed, which a plain run draws afresh each time.
 
-use super::{Family, Knob, Plan, Rng, Space};
+use super::{Definition, Domain, Family, Plan, Rng};
 use rand::RngExt;
 
-pub const VARIABLE: &str = "PYTHONHASHSEED";
+const VARIABLE: &str = "PYTHONHASHSEED";
 
-pub struct HashKnob;
+pub struct HashFactor;
 
-impl Knob for HashKnob {
-    fn name(&self) -> &'static str {
-        "hash"
-    }
-
-    fn weight(&self, space: &Space) -> f64 {
+impl Definition for HashFactor {
+    fn weight(&self, domain: &Domain) -> f64 {
         // A program may rely on a seed that its user has fixed.
         let fixed = std::env::var(VARIABLE).is_ok_and(|seed| seed.parse::<u32>().is_ok())
-            || space.env.iter().any(|(name, _)| name == VARIABLE);
-        match space.family {
+            || domain.choices.env.iter().any(|(name, _)| name == VARIABLE);
+        match domain.family {
             _ if fixed => 0.0,
             Family::Script => 0.6,
             // It may well run Python.
@@ -25,19 +21,15 @@ impl Knob for HashKnob {
         }
     }
 
-    fn is_on(&self, plan: &Plan) -> bool {
-        plan.hash.is_some()
-    }
-
-    fn clear(&self, plan: &mut Plan) {
-        plan.hash = None;
-    }
-
-    fn sample(&self, plan: &mut Plan, _: &Space, rng: &mut Rng) {
+    fn sample(&self, plan: &mut Plan, _: &Domain, rng: &mut Rng) {
         plan.hash = Some(rng.random_range(0..1_000_000));
     }
 
-    fn describe(&self, plan: &Plan, _: &Space) -> Vec<String> {
+    fn variables(&self, plan: &Plan) -> Vec<(String, String)> {
+        plan.hash.iter().map(|seed| (VARIABLE.into(), seed.to_string())).collect()
+    }
+
+    fn describe(&self, plan: &Plan, _: &Domain) -> Vec<String> {
         plan.hash.iter().map(|seed| format!("{VARIABLE}={seed}")).collect()
     }
 }

@@ -3,7 +3,7 @@
 //! With the factor off the kernel randomizes addresses, as in a plain run. With it on that is
 //! turned off, and seeded offsets take its place.
 
-use super::{Knob, Plan, Rng, Space, is_default};
+use super::{Definition, Domain, Needs, Plan, Rng, is_default};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
@@ -27,34 +27,22 @@ pub struct Layout {
     pub stack: u32,
 }
 
-pub struct LayoutKnob;
+pub struct LayoutFactor;
 
-impl Knob for LayoutKnob {
-    fn name(&self) -> &'static str {
-        "layout"
+impl Definition for LayoutFactor {
+    fn weight(&self, domain: &Domain) -> f64 {
+        if domain.can.fix_layout { 0.6 } else { 0.0 }
     }
 
-    fn weight(&self, space: &Space) -> f64 {
-        if space.can_fix_layout { 0.6 } else { 0.0 }
-    }
-
-    fn is_on(&self, plan: &Plan) -> bool {
-        plan.layout.is_some()
-    }
-
-    fn clear(&self, plan: &mut Plan) {
-        plan.layout = None;
-    }
-
-    fn sample(&self, plan: &mut Plan, space: &Space, rng: &mut Rng) {
+    fn sample(&self, plan: &mut Plan, domain: &Domain, rng: &mut Rng) {
         let mut layout = Layout::default();
         if rng.random_bool(0.95) {
             layout.stack = rng.random_range(0..MAX_STACK_OFFSET) & !15;
-            if space.can_trace {
+            if domain.can.trace {
                 // As many bits as the kernel randomizes.
                 layout.base = rng.random_range(0..1 << 28);
             }
-            if space.can_preload {
+            if domain.can.preload {
                 layout.gap = super::log_uniform(1, 1 << 14, rng);
                 layout.heap = rng.random_range(0..1 << 25) & !15;
             }
@@ -74,7 +62,22 @@ impl Knob for LayoutKnob {
         simpler.map(|layout| plan.changed(|plan| plan.layout = Some(layout))).into()
     }
 
-    fn describe(&self, plan: &Plan, _: &Space) -> Vec<String> {
+    fn needs(&self, plan: &Plan) -> Needs {
+        Needs {
+            shim: plan.layout.is_some_and(|layout| layout.gap != 0 || layout.heap != 0),
+            ..Needs::default()
+        }
+    }
+
+    fn is_tied_to_build(&self, plan: &Plan) -> bool {
+        plan.layout.is_some()
+    }
+
+    fn recast(&self, plan: &mut Plan, domain: &Domain, rng: &mut Rng) {
+        self.sample(plan, domain, rng);
+    }
+
+    fn describe(&self, plan: &Plan, _: &Domain) -> Vec<String> {
         let Some(layout) = plan.layout else { return Vec::new() };
         let offsets = [
             ("mappings", u64::from(layout.base) << 12),

@@ -1,26 +1,29 @@
 //! Plans: plain values that fix every factor for one trial.
 //!
-//! A factor is one module that implements [`Knob`], and one line in [`Factor::knob`].
+//! A factor is one module that implements [`Definition`], and one line in the table below.
 
 pub mod alloc;
 mod bytes;
+mod capabilities;
 mod choices;
 mod cpu;
 mod cut;
+mod definition;
+mod domain;
 mod env;
 mod hash;
-pub mod heap;
+mod knowledge;
 pub mod layout;
-pub mod nested;
 pub mod order;
-mod recast;
 pub mod site;
-mod space;
 pub mod timing;
 
+pub use capabilities::Capabilities;
 pub use choices::Choices;
 pub use cut::Cut;
-pub use space::{Family, Space};
+pub use definition::{Definition, Needs};
+pub use domain::{Domain, Family, FrozenDomain, after_imports};
+pub use knowledge::Knowledge;
 
 use crate::target::Step;
 use rand::RngExt;
@@ -30,95 +33,18 @@ use std::collections::BTreeMap;
 /// ChaCha's stream is the same in every release of its crate.
 pub type Rng = rand_chacha::ChaCha8Rng;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Factor {
-    Order,
-    Layout,
-    Timing,
-    Alloc,
-    Hash,
-    Env,
-    Cpu,
+definition::factors! {
+    Order => order: order::Order, order::OrderFactor;
+    Layout => layout: Option<layout::Layout>, layout::LayoutFactor;
+    Timing => timing: timing::Timing, timing::TimingFactor;
+    Alloc => alloc: alloc::Alloc, alloc::AllocFactor;
+    Hash => hash: Option<u32>, hash::HashFactor;
+    Env => env: env::Env, env::EnvFactor;
+    Cpu => cpu: Option<String>, cpu::CpuFactor;
 }
 
-impl Factor {
-    pub const ALL: [Self; 7] =
-        [Self::Order, Self::Layout, Self::Timing, Self::Alloc, Self::Hash, Self::Env, Self::Cpu];
-
-    pub fn knob(self) -> &'static dyn Knob {
-        match self {
-            Self::Order => &order::OrderKnob,
-            Self::Layout => &layout::LayoutKnob,
-            Self::Timing => &timing::TimingKnob,
-            Self::Alloc => &alloc::AllocKnob,
-            Self::Hash => &hash::HashKnob,
-            Self::Env => &env::EnvKnob,
-            Self::Cpu => &cpu::CpuKnob,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        self.knob().name()
-    }
-}
-
-/// One factor's part of a plan.
-pub trait Knob {
-    fn name(&self) -> &'static str;
-
-    /// The share of plans that should have the factor on. Zero where it cannot matter.
-    fn weight(&self, space: &Space) -> f64;
-
-    fn is_on(&self, plan: &Plan) -> bool;
-
-    fn clear(&self, plan: &mut Plan);
-
-    fn sample(&self, plan: &mut Plan, space: &Space, rng: &mut Rng);
-
-    /// Draws again what a fork can still change after `done` steps. The rest is inherited.
-    fn sample_fork(&self, _plan: &mut Plan, _done: usize, _space: &Space, _rng: &mut Rng) {}
-
-    /// Moves to a setting near the present one.
-    fn nudge(&self, plan: &mut Plan, space: &Space, rng: &mut Rng) {
-        self.sample(plan, space, rng);
-    }
-
-    /// Plans that ask less of this factor without turning it off, the boldest first.
-    fn simpler(&self, _plan: &Plan) -> Vec<Plan> {
-        Vec::new()
-    }
-
-    /// Phrases that complete "needs …".
-    fn describe(&self, plan: &Plan, space: &Space) -> Vec<String>;
-}
-
-/// The default plan runs the target as written.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Plan {
-    /// The step at which delays and the watched heap begin. Without one they begin at `exec`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub onset: Option<usize>,
-    /// `PYTHONHASHSEED`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub hash: Option<u32>,
-    /// A model that qemu emulates.
-    #[serde(skip_serializing_if = "is_default")]
-    pub cpu: Option<String>,
-    /// An empty value unsets the variable.
-    #[serde(skip_serializing_if = "is_default")]
-    pub env: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub order: order::Order,
-    #[serde(skip_serializing_if = "is_default")]
-    pub layout: Option<layout::Layout>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub alloc: alloc::Alloc,
-    #[serde(skip_serializing_if = "is_default")]
-    pub timing: timing::Timing,
-    #[serde(skip_serializing_if = "is_default")]
-    pub cut: Cut,
+fn definitions() -> impl DoubleEndedIterator<Item = &'static dyn Definition> {
+    Factor::ALL.into_iter().map(Factor::definition)
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -128,61 +54,57 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Plan {
     /// A plan for a fresh start. Each factor is on or off by a draw of its own, which lets
     /// [`crate::stats`] compare the two groups.
-    pub fn sample(space: &Space, rng: &mut Rng) -> Self {
+    pub fn sample(domain: &Domain, rng: &mut Rng) -> Self {
         let mut plan = Self::default();
-        for factor in space.factors() {
-            if rng.random_bool(factor.knob().weight(space)) {
-                factor.knob().sample(&mut plan, space, rng);
+        for factor in domain.factors() {
+            if rng.random_bool(factor.definition().weight(domain)) {
+                factor.definition().sample(&mut plan, domain, rng);
             }
         }
         // An interpreter's start and its imports would use up the delays and the guard pages.
         let is_guarded = plan.alloc.heap.is_some_and(|heap| heap.guard.is_some());
-        if space.has_agent() && plan.has_late_part() && (is_guarded || rng.random_bool(0.7)) {
-            let steps = plan.sequence(space.steps.len());
-            let at = [0, space.after_imports(&steps), rng.random_range(0..=steps.len())];
+        if domain.has_agent() && plan.has_late_part() && (is_guarded || rng.random_bool(0.7)) {
+            let steps = plan.sequence(domain.steps.len());
+            let at = [0, domain.after_imports(&steps), rng.random_range(0..=steps.len())];
             plan.onset = steps.get(at[rng.random_range(0..at.len())]).copied();
         }
         plan
     }
 
     /// A plan for a snapshot. What can begin later is left to its forks.
-    pub fn sample_parent(space: &Space, rng: &mut Rng) -> Self {
-        let mut plan = Self::sample(space, rng);
-        plan.onset = None;
-        plan.cpu = None;
-        plan.alloc.heap = None;
-        plan.timing = timing::Timing::default();
-        plan
+    pub fn sample_parent(domain: &Domain, rng: &mut Rng) -> Self {
+        Self { cpu: None, ..Self::sample(domain, rng) }.without_late_parts()
+    }
+
+    /// What a fork inherits from its snapshot, and cannot change.
+    pub fn without_late_parts(&self) -> Self {
+        self.changed(|plan| definitions().for_each(|factor| factor.clear_late_part(plan)))
     }
 
     /// A whole plan for a fork of a snapshot that has run `done` steps of this one.
-    pub fn sample_fork(&self, done: usize, space: &Space, rng: &mut Rng) -> Self {
+    pub fn sample_fork(&self, done: usize, domain: &Domain, rng: &mut Rng) -> Self {
         let mut plan = self.clone();
-        for factor in space.factors() {
-            if rng.random_bool(factor.knob().weight(space)) {
-                factor.knob().sample_fork(&mut plan, done, space, rng);
+        for factor in domain.factors() {
+            if rng.random_bool(factor.definition().weight(domain)) {
+                factor.definition().sample_fork(&mut plan, done, domain, rng);
             }
         }
-        if space.has_agent() && plan.has_late_part() {
-            plan.onset = plan.sequence(space.steps.len()).get(done).copied();
+        if domain.has_agent() && plan.has_late_part() {
+            plan.onset = plan.sequence(domain.steps.len()).get(done).copied();
         }
         plan
     }
 
     /// A plan that differs from this one in one factor.
-    pub fn nudged(&self, space: &Space, rng: &mut Rng) -> Self {
-        let factors: Vec<_> = space.factors().collect();
+    pub fn nudged(&self, domain: &Domain, rng: &mut Rng) -> Self {
+        let factors: Vec<_> = domain.factors().collect();
         let on: Vec<_> = factors.iter().copied().filter(|factor| self.has(*factor)).collect();
         let pool = if on.is_empty() || rng.random_bool(0.3) { factors } else { on };
         let mut plan = self.clone();
         if !pool.is_empty() {
-            pool[rng.random_range(0..pool.len())].knob().nudge(&mut plan, space, rng);
+            pool[rng.random_range(0..pool.len())].definition().nudge(&mut plan, domain, rng);
         }
         plan.tidy()
-    }
-
-    pub fn has(&self, factor: Factor) -> bool {
-        factor.knob().is_on(self)
     }
 
     pub fn factors(&self) -> Vec<Factor> {
@@ -190,12 +112,17 @@ impl Plan {
     }
 
     /// In words, for every factor that is on.
-    pub fn conditions(&self, space: &Space) -> Vec<String> {
-        self.factors().into_iter().flat_map(|factor| factor.knob().describe(self, space)).collect()
+    pub fn conditions(&self, domain: &Domain) -> Vec<String> {
+        self.factors().into_iter().flat_map(|factor| factor.definition().describe(self, domain)).collect()
     }
 
     pub fn without(&self, factor: Factor) -> Self {
-        self.changed(|plan| factor.knob().clear(plan))
+        self.changed(|plan| plan.take_from(&Self::default(), factor))
+    }
+
+    /// The same steps with one factor on.
+    pub fn with_only(&self, factor: Factor) -> Self {
+        Self { onset: self.onset, ..self.unvaried() }.changed(|plan| plan.take_from(self, factor))
     }
 
     /// The same steps with no factor on.
@@ -211,16 +138,37 @@ impl Plan {
 
     /// Clears what has no effect, so that equal runs have equal plans.
     fn tidy(mut self) -> Self {
-        cpu::drop_what_cannot_be_emulated(&mut self);
+        definitions().for_each(|factor| factor.tidy(&mut self));
         if !self.has_late_part() {
             self.onset = None;
         }
-        self.order.tidy(&self.cut);
         self
     }
 
-    fn has_late_part(&self) -> bool {
-        self.alloc.heap.is_some() || self.has(Factor::Timing)
+    pub fn has_late_part(&self) -> bool {
+        definitions().any(|factor| factor.has_late_part(self))
+    }
+
+    /// The instruments that carry the plan out.
+    pub fn needs(&self) -> Needs {
+        let own = Needs { agent: self.onset.is_some() || !is_default(&self.cut), ..Needs::default() };
+        definitions().map(|factor| factor.needs(self)).fold(own, |all, one| Needs {
+            shim: all.shim || one.shim,
+            agent: all.agent || one.agent,
+            tracer: all.tracer || one.tracer,
+        })
+    }
+
+    /// Whether it names addresses or sites. After a rebuild it would run without effect, and pass.
+    pub fn is_tied_to_build(&self) -> bool {
+        definitions().any(|factor| factor.is_tied_to_build(self))
+    }
+
+    /// Draws those parts again. That favours no build, not even the one that the plan was made for,
+    /// so rates can be compared.
+    pub fn recast(&self, domain: &Domain, rng: &mut Rng) -> Self {
+        let tied = definitions().filter(|factor| factor.is_tied_to_build(self));
+        self.changed(|plan| tied.for_each(|factor| factor.recast(plan, domain, rng)))
     }
 
     /// The steps that run, in order, of a target that has `len`.
@@ -258,39 +206,26 @@ impl Plan {
 
     /// Checks a plan that was read from a file against the target's steps.
     pub fn validate(&self, steps: &[Step]) -> Result<(), String> {
-        let Self { order, cut, .. } = self;
-        let mut sorted = order.permutation(steps.len());
-        sorted.sort_unstable();
-        if !sorted.into_iter().eq(0..steps.len()) {
-            return Err(format!(
-                "the plan's order must list each of the target's {} steps once, counting from 0",
-                steps.len()
-            ));
-        }
-        let mut named =
-            order.global.iter().chain(&order.lazy).chain(&cut.dropped).copied().chain(self.edited_steps());
-        if let Some(step) = named.find(|&step| step >= steps.len()) {
-            return Err(format!(
-                "the plan names step {step}, but the target has {}, counting from 0",
-                steps.len()
-            ));
-        }
-        match self
-            .env
-            .iter()
-            .find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
-        {
-            Some((name, _)) => Err(format!("the plan's variable `{name}` cannot be put in an environment")),
-            None => Ok(()),
-        }
+        definitions().try_for_each(|factor| factor.validate(self, steps))?;
+        check_steps(self.cut.dropped.iter().copied().chain(self.edited_steps()), steps.len())
     }
 
-    /// The variables that the plan sets, apart from those it adds to. An empty value unsets.
+    /// The variables that the plan sets. An empty value unsets one. A factor that has a variable of
+    /// its own goes before `env`.
     pub fn variables(&self) -> BTreeMap<String, String> {
-        let mut variables = self.env.clone();
-        variables.extend(self.hash.map(|seed| (hash::VARIABLE.into(), seed.to_string())));
-        variables.extend(self.alloc.python.map(|mode| ("PYTHONMALLOC".into(), mode.name().into())));
-        variables
+        definitions().rev().flat_map(|factor| factor.variables(self)).collect()
+    }
+
+    /// The variables that hold lists, each with what the plan appends to the user's own value.
+    pub fn additions(&self) -> impl Iterator<Item = (&'static str, String)> {
+        definitions().flat_map(|factor| factor.additions(self))
+    }
+}
+
+fn check_steps(mut named: impl Iterator<Item = usize>, len: usize) -> Result<(), String> {
+    match named.find(|&step| step >= len) {
+        Some(step) => Err(format!("the plan names step {step}, but the target has {len}, counting from 0")),
+        None => Ok(()),
     }
 }
 

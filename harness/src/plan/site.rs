@@ -90,6 +90,21 @@ pub struct SeenSite {
 }
 
 impl Site {
+    /// Whether its offset holds in one build only.
+    pub fn is_in_code(&self) -> bool {
+        !self.module.is_empty()
+    }
+
+    /// Its line, if it is before one of the script itself.
+    pub fn script_line(&self) -> Option<u32> {
+        (self.point == Point::Line && self.module.is_empty()).then_some(self.offset as u32)
+    }
+
+    /// Before the first line of the user's Python that each new thread runs.
+    pub fn first_line_of_thread() -> Self {
+        Self { module: String::new(), offset: 0, point: Point::Line, thread: Role::Spawned }
+    }
+
     /// After the exit handlers and destructors have run, when other threads are still alive.
     pub fn end_of_exit() -> Self {
         Self { module: String::new(), offset: 0, point: Point::After(Call::Exit), thread: Role::Main }

@@ -2,7 +2,7 @@
 
 use super::order::{inversions, toward_written};
 use super::{Rng, *};
-use crate::target::{Program, Rules, StepKind, Target};
+use crate::target::{Program, Rules, Script, StepKind, Target};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rand::SeedableRng;
@@ -29,42 +29,41 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     })
 }
 
-fn space(steps: Vec<Step>, vary: &[Factor]) -> Space {
-    let program = Program::Libraries(Vec::new());
+fn domain(steps: Vec<Step>, vary: &[Factor]) -> FrozenDomain {
+    let program = Program::Script(Script::default());
     let target = Target { program, steps, folder: "/".into(), rules: Rules::default(), obstacle: None };
-    let env = vec![("MODE".into(), vec!["a".into(), String::new()])];
-    Space {
-        family: Family::Script,
-        concurrent: true,
-        ..Space::new(&target, Choices { env, ..Choices::of(vary) })
-    }
+    let choices =
+        Choices { env: vec![("MODE".into(), vec!["a".into(), String::new()])], ..Choices::of(vary) };
+    let known = Knowledge { concurrent: true, ..Knowledge::default() };
+    Domain::new(&target, &choices, &Capabilities::default(), &known).frozen()
 }
 
 /// A start, one near it, a parent and its fork, and the first one's simplifications.
-fn plans(space: &Space, seed: u64) -> Vec<Plan> {
-    let rng = &mut Rng::seed_from_u64(seed);
-    let (start, parent) = (Plan::sample(space, rng), Plan::sample_parent(space, rng));
-    let fork = parent.sample_fork(seed as usize % space.steps.len(), space, rng);
-    let mut plans: Vec<_> = start.factors().iter().flat_map(|factor| factor.knob().simpler(&start)).collect();
-    plans.extend([start.nudged(space, rng), start, parent, fork]);
+fn plans(domain: &FrozenDomain, seed: u64) -> Vec<Plan> {
+    let (domain, rng) = (&domain.get(), &mut Rng::seed_from_u64(seed));
+    let (start, parent) = (Plan::sample(domain, rng), Plan::sample_parent(domain, rng));
+    let fork = parent.sample_fork(seed as usize % domain.steps.len(), domain, rng);
+    let mut plans: Vec<_> =
+        start.factors().iter().flat_map(|factor| factor.definition().simpler(&start)).collect();
+    plans.extend([start.nudged(domain, rng), start, parent, fork]);
     plans
 }
 
 #[test]
 fn every_order_of_free_imports_is_drawn() {
     let import = Step { kind: StepKind::Import, ..Step::default() };
-    let (space, rng) = (space(vec![import; 4], &[Factor::Order]), &mut Rng::seed_from_u64(1));
+    let (domain, rng) = (domain(vec![import; 4], &[Factor::Order]), &mut Rng::seed_from_u64(1));
     let orders: std::collections::HashSet<_> =
-        (0..2000).map(|_| Plan::sample(&space, rng).sequence(4)).collect();
+        (0..2000).map(|_| Plan::sample(&domain.get(), rng).sequence(4)).collect();
     assert_eq!(orders.len(), 24);
 }
 
 #[test]
 fn tunables_keep_within_what_the_machine_bears() {
-    let (space, rng) = (space(Vec::new(), &[Factor::Alloc]), &mut Rng::seed_from_u64(1));
+    let (domain, rng) = (domain(Vec::new(), &[Factor::Alloc]), &mut Rng::seed_from_u64(1));
     let mut drawn = |glibc| -> Vec<_> {
-        let space = Space { glibc, ..space.clone() };
-        (0..2000).map(|_| Plan::sample(&space, rng).alloc.tunables).collect()
+        let domain = Domain { can: &Capabilities { glibc, ..Capabilities::default() }, ..domain.get() };
+        (0..2000).map(|_| Plan::sample(&domain, rng).alloc.tunables).collect()
     };
     let deepest =
         [28, 30].map(|glibc| drawn(glibc).iter().filter_map(|it| it.get("tcache_count").copied()).max());
@@ -83,7 +82,7 @@ proptest! {
 
     #[test]
     fn reordering_respects_every_dependency(steps in steps(), seed: u64) {
-        for plan in plans(&space(steps.clone(), &Factor::ALL), seed) {
+        for plan in plans(&domain(steps.clone(), &Factor::ALL), seed) {
             prop_assert_eq!(plan.validate(&steps), Ok(()));
             let order = plan.sequence(steps.len());
             for (at, &step) in order.iter().enumerate() {
@@ -94,9 +93,9 @@ proptest! {
 
     #[test]
     fn a_fork_changes_nothing_that_has_already_happened(steps in steps(), seed: u64) {
-        let (len, space, rng) = (steps.len(), space(steps, &Factor::ALL), &mut Rng::seed_from_u64(seed));
-        let (parent, done) = (Plan::sample_parent(&space, rng), seed as usize % (len + 1));
-        let fork = parent.sample_fork(done, &space, rng);
+        let (len, domain, rng) = (steps.len(), domain(steps, &Factor::ALL), &mut Rng::seed_from_u64(seed));
+        let (parent, done) = (Plan::sample_parent(&domain.get(), rng), seed as usize % (len + 1));
+        let fork = parent.sample_fork(done, &domain.get(), rng);
         prop_assert_eq!(&fork.sequence(len)[..done], &parent.sequence(len)[..done]);
         prop_assert_eq!(fork.variables(), parent.variables());
         prop_assert_eq!((fork.layout, fork.alloc.tunables), (parent.layout, parent.alloc.tunables));
@@ -108,16 +107,16 @@ proptest! {
         vary in prop::sample::subsequence(Factor::ALL.to_vec(), 0..=3),
         seed: u64,
     ) {
-        for plan in plans(&space(steps, &vary), seed) {
+        for plan in plans(&domain(steps, &vary), seed) {
             prop_assert!(plan.factors().iter().all(|factor| vary.contains(factor)));
         }
     }
 
     #[test]
     fn the_seed_fixes_the_plans_and_they_survive_storage(steps in steps(), seed: u64) {
-        let space = space(steps, &Factor::ALL);
+        let domain = domain(steps, &Factor::ALL);
         let stored = |plan: &Plan| toml::from_str::<Plan>(&toml::to_string(plan).unwrap()).unwrap();
-        prop_assert_eq!(plans(&space, seed).iter().map(stored).collect::<Vec<_>>(), plans(&space, seed));
+        prop_assert_eq!(plans(&domain, seed).iter().map(stored).collect::<Vec<_>>(), plans(&domain, seed));
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! The results of `compare` and `bisect` on a terminal.
 
+use super::format::{counted, percent, seconds};
 use super::text::{BAD, GOOD, LABEL, Page};
-use super::words::{counted, percent, seconds};
-use crate::session::bisect::{Bisected, Revision};
-use crate::session::compare::{Compared, Side};
+use crate::commands::bisect::{Bisected, Revision};
+use crate::commands::compare::{Compared, SideSummary};
+use crate::results::summary::FindingSummary;
 use crate::stats::Comparison;
-use crate::store::summary::FindingSummary;
 
 const MAX_FINDINGS: usize = 3;
 const MAX_REVISIONS: usize = 60;
@@ -37,7 +37,7 @@ pub fn comparison(compared: &Compared) -> String {
         seconds(compared.seconds),
         compared.seed
     ));
-    let row = |side: &Side| {
+    let row = |side: &SideSummary| {
         let verdict = match side.verdict {
             None => "baseline".into(),
             Some(Comparison::Better) => "better".into(),

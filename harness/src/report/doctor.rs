@@ -1,7 +1,7 @@
 //! What this machine allows, on a terminal.
 
 use super::printable;
-use crate::session::{Check, Checkup};
+use crate::commands::{Check, Checkup};
 use anstyle::{AnsiColor, Style};
 
 const YES: Style = AnsiColor::Green.on_default().bold();

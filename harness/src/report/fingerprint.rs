@@ -1,7 +1,7 @@
 //! Fingerprints and their differences, on a terminal.
 
 use super::printable;
-use crate::explain::fingerprint::Difference;
+use crate::fingerprint::Difference;
 use crate::store::fingerprint::FingerprintFile;
 
 /// It is TOML with a line for each library, so that `stressrun env --diff` can read it back.

@@ -1,9 +1,9 @@
 //! What a merged run says of its machines, in the same words for every format.
 
-use super::words::{counted, interval};
+use super::format::{counted, interval};
+use crate::results::merged::{Machine, Sighting};
+use crate::results::summary::{FindingSummary, Summary};
 use crate::stats::Tally;
-use crate::store::merged::{Machine, Sighting};
-use crate::store::summary::{FindingSummary, Summary};
 
 const MAX_HOSTS: usize = 4;
 const MAX_DIFFERENCES: usize = 3;

@@ -4,9 +4,9 @@
 //! markup. Backslashes would not do: a tracker still links `\@name` and `\#12`.
 
 use super::facts::{self, Layer, Stack};
+use super::format::{count, counted, interval};
 use super::machines;
-use super::words::{count, counted, interval};
-use crate::store::summary::{FindingSummary, Summary};
+use crate::results::summary::{FindingSummary, Summary};
 use regex::Regex;
 use std::sync::LazyLock;
 
@@ -112,7 +112,7 @@ pub fn run(summary: &Summary) -> String {
 fn describe(page: &mut Page, finding: &FindingSummary, summary: &Summary) {
     page.heading(1, &facts::headline(finding));
     page.raw(&format!("Finding {} of {}.", code(&finding.id), code(&facts::line(&summary.target))));
-    facts::caveats(finding).for_each(|caveat| page.paragraph(caveat));
+    facts::caveats(finding).for_each(|[_, caveat]| page.paragraph(caveat));
     finding.last_words.iter().for_each(|words| page.block("text", words));
     repro(page, finding, summary);
     rates(page, finding, summary);
@@ -126,7 +126,7 @@ fn repro(page: &mut Page, finding: &FindingSummary, summary: &Summary) {
         page.block("sh", &summary.target);
         return page.paragraph("It was not shrunk.");
     };
-    match &minimal.repro {
+    match &facts::repro(minimal) {
         Some(repro) => page.block("python", repro),
         None => page.block("sh", &summary.target),
     }
@@ -137,7 +137,8 @@ fn repro(page: &mut Page, finding: &FindingSummary, summary: &Summary) {
 
 fn rates(page: &mut Page, finding: &FindingSummary, summary: &Summary) {
     page.heading(2, "Rate");
-    let saved = finding.minimal.iter().map(|minimal| ("The repro".to_owned(), minimal.rate.clone()));
+    let saved = finding.minimal.iter().filter(|minimal| minimal.rate.trials > 0);
+    let saved = saved.map(|minimal| ("The repro".to_owned(), minimal.rate.clone()));
     let written = facts::as_written(finding, summary).into_iter();
     let rates = saved.chain(written.map(|(label, rate)| (format!("The original, {label}"), rate)));
     let rates = rates

@@ -6,16 +6,16 @@ pub mod csv;
 pub mod doctor;
 mod facts;
 pub mod fingerprint;
+mod format;
 pub mod html;
 mod machines;
 pub mod markdown;
 pub mod orders;
 mod scrub;
 pub mod text;
-mod words;
 
+pub use format::{inert_json, printable};
 pub use scrub::Scrubber;
-pub use words::{inert_json, printable};
 
 /// A report without its colours.
 pub fn plain(styled: &str) -> String {

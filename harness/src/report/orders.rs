@@ -3,10 +3,10 @@
 //! Only fresh starts whose factors were drawn independently count: forks share their parent's luck,
 //! and the other starts were chosen for being near a failure.
 
-use crate::search::Purpose;
+use crate::engine::Purpose;
+use crate::results::summary::Summary;
 use crate::stats::Tally;
 use crate::store::history::{self, Signatures};
-use crate::store::summary::Summary;
 use crate::store::{RunFolder, StoreError};
 
 /// Pairs are counted among this many steps, imports first, and shown for the most telling few.

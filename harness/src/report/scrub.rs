@@ -1,7 +1,7 @@
 //! Makes a run's text fit for the public: no home folder, no user name, no control character.
 
 use super::printable;
-use crate::store::summary::Summary;
+use crate::results::summary::Summary;
 use regex::{Captures, Regex};
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -125,7 +125,7 @@ fn each_text(value: &mut Value, change: &mut impl FnMut(&mut String)) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::summary::FindingSummary;
+    use crate::results::summary::FindingSummary;
 
     fn scrubber(home: &str, name: &str, sample: &str) -> Scrubber {
         Scrubber::new(vec![home.into()], [name.into()].into(), sample)

@@ -1,21 +1,16 @@
-//! The summary on a terminal.
+//! Lays results out for a terminal.
 
-use super::machines;
-use super::words::{count, counted, interval, printable, seconds};
-use crate::exec::inspect::{Frame, PythonFrame};
-use crate::exec::{Misuse, Thread};
+use super::format::{count, counted, interval, printable, seconds};
+use super::{facts, machines};
+use crate::commands::{Explanation, Replay};
 use crate::plan::Factor;
-use crate::session::{Explanation, Replay};
-use crate::store::merged::Machine;
-use crate::store::summary::{Cause, FindingSummary, HeapSummary, Minimal, Summary};
-use crate::triage::{Kind, telling_frames};
+use crate::results::merged::Machine;
+use crate::results::summary::{Cause, FindingSummary, Minimal, Summary};
 use anstyle::{AnsiColor, Style};
 
 pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
 pub(super) const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(super) const LABEL: Style = Style::new().bold();
-const MAX_FRAMES: usize = 4;
-const MAX_THREADS: usize = 8;
 const MAX_REPRO_LINES: usize = 40;
 /// The rest get a line each.
 const MAX_FINDINGS_IN_FULL: usize = 6;
@@ -40,6 +35,48 @@ impl Page {
 }
 
 pub fn summary(summary: &Summary) -> String {
+    let mut page = totals(summary);
+    findings(&mut page, &summary.findings, machines::apart(summary));
+    page.0
+}
+
+/// For a reader who has just seen the answers to the findings with these IDs: it does not repeat them.
+pub fn summary_after(summary: &Summary, shown: &[String]) -> String {
+    let mut page = totals(summary);
+    let (seen, unseen): (Vec<_>, Vec<_>) =
+        summary.findings.iter().cloned().partition(|it| shown.contains(&it.id));
+    for finding in &seen {
+        page.line("");
+        heading(&mut page, finding);
+        facts::faces(finding).for_each(|face| page.field("also as", face));
+        finding.minimal.iter().for_each(|minimal| page.field("replay", facts::replay_command(minimal)));
+    }
+    findings(&mut page, &unseen, machines::apart(summary));
+    page.0
+}
+
+/// What is known of a finding the moment it is confirmed.
+pub fn first_evidence(finding: &FindingSummary) -> String {
+    let mut page = Page::default();
+    heading(&mut page, finding);
+    evidence(&mut page, finding);
+    finding.causes.iter().for_each(|cause| page.field("cause", format!("{}: {}", cause.kind, cause.summary)));
+    page.0
+}
+
+/// What has been found out since [`first_evidence`] was shown of `first`.
+pub fn answer(finding: &FindingSummary, first: &FindingSummary) -> String {
+    let (mut page, known) = (Page::default(), facts::evidence(first));
+    facts::evidence(finding)
+        .iter()
+        .filter(|row| !known.contains(row))
+        .for_each(|(label, text)| page.field(label, text));
+    advice(&mut page, finding);
+    page.line("");
+    page.0
+}
+
+fn totals(summary: &Summary) -> Page {
     let mut page = Page::default();
     let least = summary
         .steps
@@ -57,6 +94,7 @@ pub fn summary(summary: &Summary) -> String {
         seconds(summary.seconds),
         summary.seed
     ));
+    facts::time_spent(summary).iter().for_each(|time| page.line(format!("took           {time}")));
     machines::origin(summary).iter().for_each(|origin| page.line(format!("merged from    {origin}")));
     machines::differences(summary).iter().for_each(|what| page.line(format!("differs        {what}")));
     machines::as_written(summary).iter().for_each(|rate| page.line(format!("as written     {rate}")));
@@ -70,17 +108,9 @@ pub fn summary(summary: &Summary) -> String {
     if summary.findings.is_empty() && !varied.is_empty() {
         not_varied(&mut page, summary);
     }
-    for artefact in &summary.artefacts {
-        page.line(format!(
-            "not counted    {} in {}: {}",
-            artefact.title,
-            counted(artefact.count, "trial"),
-            artefact.of.describe()
-        ));
-    }
+    summary.artefacts.iter().for_each(|it| page.line(format!("not counted    {}", facts::artefact(it))));
     summary.notes.iter().for_each(|note| page.line(format!("note           {note}")));
-    findings(&mut page, &summary.findings, machines::apart(summary));
-    page.0
+    page
 }
 
 fn not_varied(page: &mut Page, summary: &Summary) {
@@ -167,154 +197,54 @@ pub(super) fn findings(page: &mut Page, findings: &[FindingSummary], machines: &
     }
 }
 
-/// Such as " at line 14", or nothing.
-pub(super) fn place(finding: &FindingSummary) -> String {
-    match finding.line {
-        _ if finding.in_child => " in a child process".into(),
-        Some(line) => format!(" at line {line}"),
-        None if finding.at_shutdown => " at shutdown".into(),
-        None => String::new(),
-    }
-}
-
 fn heading(page: &mut Page, finding: &FindingSummary) {
-    let place = place(finding);
-    let flags = [
-        (!finding.confirmed, "   unconfirmed: not yet seen on a fresh start alone"),
-        (!finding.in_your_order, "   not in your order"),
-    ];
-    let flags: String = flags.iter().filter(|(applies, _)| *applies).map(|(_, text)| *text).collect();
-    page.styled(
-        BAD,
-        &finding.id,
-        format!("   {}{place}   {}{flags}", finding.title, counted(finding.count, "trial")),
-    );
-}
-
-fn native(frame: &Frame) -> String {
-    let module = frame.function.as_ref().map(|_| frame.module.clone()).filter(|module| !module.is_empty());
-    [Some(frame.name()), frame.source(), module].into_iter().flatten().collect::<Vec<_>>().join("   ")
-}
-
-fn python(frame: &PythonFrame) -> String {
-    format!("{}:{} in {}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line, frame.function)
-}
-
-/// Up to where the interpreter's loop or the C runtime takes over.
-fn innermost<'a>(frames: impl IntoIterator<Item = &'a Frame>, most: usize) -> Vec<&'a Frame> {
-    let is_plumbing = |frame: &Frame| {
-        frame.function.as_deref().is_some_and(|name| name == "_start" || name.starts_with("_PyEval_"))
-    };
-    let mut frames = frames.into_iter();
-    let first = frames.next();
-    first.into_iter().chain(frames.take_while(|frame| !is_plumbing(frame))).take(most).collect()
+    let caveats: String = facts::caveats(finding).map(|[brief, _]| format!("   {brief}")).collect();
+    let (place, trials) = (facts::place(finding), counted(finding.count, "trial"));
+    page.styled(BAD, &finding.id, format!("   {}{place}   {trials}{caveats}", finding.title));
 }
 
 fn evidence(page: &mut Page, finding: &FindingSummary) {
-    if let Some(words) = &finding.last_words {
-        page.field("said", words);
-    }
-    if finding.kind == Kind::Hang {
-        finding
-            .threads
-            .iter()
-            .take(MAX_THREADS)
-            .for_each(|thread| page.field("thread", waiting(thread, &finding.threads)));
-    } else {
-        let stacks = [
-            ("native", innermost(&finding.frames, MAX_FRAMES).into_iter().map(native).collect::<Vec<_>>()),
-            ("python", finding.python.iter().take(MAX_FRAMES).map(python).collect()),
-        ];
-        stacks
-            .iter()
-            .filter(|(_, lines)| !lines.is_empty())
-            .for_each(|(label, lines)| page.field(label, lines.join("\n")));
-    }
-    if let Some(heap) = &finding.heap {
-        page.field("heap", block(heap));
-    }
-    for face in &finding.faces {
-        let place = face.place.as_ref().map_or(String::new(), |place| format!(" in {place}"));
-        page.field("also as", format!("{}{place} ({})", face.title, counted(face.count, "trial")));
-    }
-}
-
-fn chain(frames: Vec<&Frame>) -> String {
-    let link = |frame: &&Frame| {
-        frame.source().map_or_else(|| frame.name(), |source| format!("{} ({source})", frame.name()))
-    };
-    frames.iter().map(link).collect::<Vec<_>>().join(" < ")
-}
-
-fn waiting(thread: &Thread, all: &[Thread]) -> String {
-    let stack = match &thread.python[..] {
-        [] => chain(innermost(telling_frames(&thread.frames), 3)),
-        frames => frames.iter().take(3).map(python).collect::<Vec<_>>().join(" < "),
-    };
-    let waits =
-        thread.waits_for.map_or(String::new(), |owner| match all.iter().find(|other| other.id == owner) {
-            Some(other) if other.process == thread.process => {
-                format!(", waits for a mutex that {owner} holds")
-            }
-            _ => format!(", waits for a mutex held by {owner}, which is not in its process"),
-        });
-    format!("{}{}: {stack}{waits}", thread.id, if thread.id == thread.process { " (main)" } else { "" })
-}
-
-fn block(heap: &HeapSummary) -> String {
-    let (size, offset) = (heap.size, heap.offset.unwrap_or(0));
-    let what = match heap.misuse {
-        Some(Misuse::UseAfterFree) => {
-            format!("use of byte {offset} of a {size}-byte block after it was freed")
-        }
-        Some(Misuse::HeapOverflow) => format!("use of byte {offset} of a {size}-byte block"),
-        Some(Misuse::DoubleFree) => format!("a {size}-byte block was freed twice"),
-        None => format!("depends on what a new {size}-byte block happens to hold"),
-    };
-    let stacks = [("by", &heap.access), ("freed in", &heap.freed), ("allocated in", &heap.allocated)];
-    let stacks = stacks.into_iter().filter(|(_, frames)| !frames.is_empty());
-    stacks.fold(what, |text, (label, frames)| format!("{text}\n{label} {}", chain(innermost(frames, 3))))
+    facts::evidence(finding).iter().for_each(|(label, text)| page.field(label, text));
+    facts::faces(finding).for_each(|face| page.field("also as", face));
 }
 
 fn advice(page: &mut Page, finding: &FindingSummary) {
     match &finding.minimal {
         Some(minimal) => repro(page, minimal),
         None => {
-            let raising = finding.effects.iter().filter(|effect| effect.raises);
-            raising.for_each(|effect| {
+            for effect in finding.effects.iter().filter(|effect| effect.raises) {
                 page.field(
                     "more with",
                     format!(" {} ({} on, {} off)", effect.factor.name(), effect.on, effect.off),
-                )
-            });
+                );
+            }
         }
     }
-    for avoidance in &finding.avoids {
-        page.field("avoids", format!("{} (0/{} under stress)", avoidance.change, avoidance.trials));
-    }
+    facts::workarounds(finding).for_each(|workaround| page.field("avoids", workaround));
     causes(page, &finding.causes, "suspect");
-    if let Some(minimal) = &finding.minimal {
-        let case = minimal.case.to_string_lossy();
-        page.field("replay", format!("stressrun replay {}", shlex::try_quote(&case).unwrap_or(case.clone())));
-    }
+    finding.minimal.iter().for_each(|minimal| page.field("replay", facts::replay_command(minimal)));
 }
 
 fn repro(page: &mut Page, minimal: &Minimal) {
-    match &minimal.repro {
+    match facts::repro(minimal) {
         Some(repro) => {
-            page.styled(LABEL, "  smallest repro", format!(", {} fresh runs:", minimal.rate.tally()));
-            repro.lines().take(MAX_REPRO_LINES).for_each(|line| page.line(format!("      {line}")));
+            page.styled(
+                LABEL,
+                &format!("  {}", facts::repro_title(minimal)),
+                format!(", {}:", facts::repro_rate(minimal)),
+            );
+            repro
+                .lines()
+                .take(MAX_REPRO_LINES)
+                .for_each(|line| page.line(format!("      {line}").trim_end()));
             if let Some(more @ 1..) = repro.lines().count().checked_sub(MAX_REPRO_LINES) {
                 page.line(format!("      … and {}", counted(more as u64, "more line")));
             }
         }
-        None => page.field("case", format!("fails {} fresh runs", minimal.rate.tally())),
+        None if minimal.rate.trials == 0 => page.field("case", facts::repro_rate(minimal)),
+        None => page.field("case", format!("fails {}", facts::repro_rate(minimal))),
     }
-    for condition in &minimal.conditions {
-        let phrases = condition.phrases.join(",\nand ");
-        match condition.evidence {
-            Some(need) => page.field("needs", format!("{phrases} ({} without)", need.without)),
-            None => page.field("with", format!("{phrases} (not shown to matter)")),
-        }
+    for (label, text) in minimal.conditions.iter().map(facts::condition) {
+        page.field(&label.to_lowercase(), text);
     }
 }

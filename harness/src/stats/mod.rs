@@ -1,18 +1,19 @@
 //! Rates, intervals and tests. Everything here is a pure function of counts.
 
+mod bisection;
 mod change;
 mod guard;
 mod interval;
-mod ledger;
+mod launch_order;
 mod pairs;
 mod sequential;
 #[cfg(test)]
 mod tests;
 
-pub use change::first_bad;
+pub use bisection::{Bisection, Revisions};
 pub use guard::{Tolerance, chance_to_miss, trials_to_see};
 pub use interval::{Interval, Stopping};
-pub use ledger::{Ledger, Turn};
+pub use launch_order::{LaunchOrder, Turn};
 pub use pairs::{Comparison, Pairs};
 pub use sequential::{Decision, SequentialTest};
 

@@ -74,17 +74,17 @@ proptest! {
     }
 
     #[test]
-    fn a_ledger_counts_up_to_the_first_unfinished_trial(
+    fn trials_count_up_to_the_first_unfinished_trial(
         results: [Option<bool>; 20],
         order in Just((0..20).collect::<Vec<usize>>()).prop_shuffle(),
     ) {
-        let mut ledger = Ledger::default();
+        let mut counted = LaunchOrder::default();
         for (done, &at) in order.iter().enumerate() {
             let first_unfinished = order[done + 1..].iter().copied().min().unwrap_or(results.len());
-            ledger.end(Turn { number: at as u64, ended_below: first_unfinished as u64 }, results[at]);
+            counted.end(Turn { number: at as u64, ended_below: first_unfinished as u64 }, results[at]);
             let mut expected = Tally::default();
             results[..first_unfinished].iter().flatten().for_each(|&failed| expected.add(failed));
-            prop_assert_eq!(ledger.tally(), expected);
+            prop_assert_eq!(counted.tally(), expected);
         }
     }
 }

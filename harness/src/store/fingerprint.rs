@@ -1,7 +1,7 @@
 //! Fingerprints as files: a case's, and those that `stressrun env` prints.
 
 use super::{FORMAT, StoreError, invalid};
-use crate::explain::fingerprint::Fingerprint;
+use crate::fingerprint::Fingerprint;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 

@@ -1,7 +1,7 @@
 //! Reads a run's log back, and says which finding each failure in it belongs to.
 
 use super::{FORMAT, RunFolder, StoreError, failed_to, invalid};
-use crate::search::Finding;
+use crate::findings::Finding;
 use crate::triage::Signature;
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};

@@ -1,19 +1,11 @@
-//! What a look at a target showed, as far as plans are drawn from it.
+//! The file in which a fuzzer's process leaves what it knows of a target for the next one.
 
 use super::{FORMAT, StoreError, failed_to};
-use crate::plan::Space;
+use crate::plan::Knowledge;
 use crate::plan::site::{Point, SeenSite, Site};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
-
-#[derive(Clone, Default)]
-pub struct Knowledge {
-    sites: BTreeMap<Site, SeenSite>,
-    concurrent: bool,
-    typical: Duration,
-}
 
 #[derive(Serialize, Deserialize)]
 struct KnowledgeFile {
@@ -23,43 +15,23 @@ struct KnowledgeFile {
     sites: Vec<(Site, SeenSite)>,
 }
 
-impl Knowledge {
-    pub fn of(space: &Space) -> Self {
-        Self { sites: space.sites.clone(), concurrent: space.concurrent, typical: space.typical }
-    }
-
-    pub fn applied_to(&self, space: &Space) -> Space {
-        let Self { sites, concurrent, typical } = self.clone();
-        Space { sites, concurrent, typical, ..space.clone() }
-    }
-
-    pub fn join(mut self, other: &Self) -> Self {
-        self.sites.extend(other.sites.clone());
-        Self {
-            concurrent: self.concurrent || other.concurrent,
-            typical: self.typical.max(other.typical),
-            ..self
+/// What `path` holds, unless that is of a build whose calls lie elsewhere. Then `new` takes its place.
+pub fn remembered(new: Knowledge, path: &Path) -> Result<Knowledge, StoreError> {
+    if path.exists() {
+        let old = Knowledge::from(super::read::<KnowledgeFile>(path)?);
+        let calls = || new.sites.keys().filter(|site| site.point != Point::Instruction);
+        // A run may take a path or two that another does not.
+        if calls().filter(|site| old.sites.contains_key(site)).count() * 4 >= calls().count() * 3 {
+            return Ok(old);
         }
     }
-
-    /// What `path` holds, unless that is of a build whose calls lie elsewhere. Then this takes its place.
-    pub fn remembered(self, path: &Path) -> Result<Self, StoreError> {
-        if path.exists() {
-            let old = Self::from(super::read::<KnowledgeFile>(path)?);
-            let calls = || self.sites.keys().filter(|site| site.point != Point::Instruction);
-            // A run may take a path or two that another does not.
-            if calls().filter(|site| old.sites.contains_key(site)).count() * 4 >= calls().count() * 3 {
-                return Ok(old);
-            }
-        }
-        let typical_micros = self.typical.as_micros().try_into().unwrap_or(u32::MAX);
-        let sites = self.sites.into_iter().collect();
-        let file = KnowledgeFile { format: FORMAT, concurrent: self.concurrent, typical_micros, sites };
-        let path = &std::path::absolute(path).map_err(failed_to("write", path))?;
-        path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(failed_to("write", path))?;
-        super::write_json(path, &file)?;
-        Ok(file.into())
-    }
+    let typical_micros = new.typical.as_micros().try_into().unwrap_or(u32::MAX);
+    let sites = new.sites.into_iter().collect();
+    let file = KnowledgeFile { format: FORMAT, concurrent: new.concurrent, typical_micros, sites };
+    let path = &std::path::absolute(path).map_err(failed_to("write", path))?;
+    path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(failed_to("write", path))?;
+    super::write_json(path, &file)?;
+    Ok(file.into())
 }
 
 impl From<KnowledgeFile> for Knowledge {

@@ -5,9 +5,9 @@
 
 use super::stamp::stamp;
 use super::{FORMAT, StoreError, failed_to};
+use crate::engine::{Purpose, Trial};
 use crate::exec::{End, Mode, Outcome, Request};
 use crate::plan::Plan;
-use crate::search::{Purpose, Trial};
 use crate::stats::Turn;
 use crate::triage::{Failure, Signature, Verdict};
 use serde::{Deserialize, Serialize};
@@ -29,9 +29,9 @@ pub struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<usize>,
     /// How often the run had been resumed.
-    #[serde(default, skip_serializing_if = "crate::plan::is_default")]
-    pub sitting: u32,
-    /// When it ended, from the start of its sitting.
+    #[serde(rename = "sitting", default, skip_serializing_if = "crate::plan::is_default")]
+    pub resumes: u32,
+    /// When it ended, from the start of the command that ran it.
     #[serde(default)]
     pub at_millis: u64,
     pub purpose: Purpose,
@@ -56,7 +56,7 @@ pub struct Line<'a> {
     /// The whole failure, the first time that the hunt meets its signature.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub example: Option<Box<Failure>>,
-    /// The libraries that its sitting had not seen loaded before, each with a stamp of its contents.
+    /// The libraries that its command had not seen loaded before, each with a stamp of its contents.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     loaded: BTreeMap<String, String>,
 }
@@ -100,7 +100,7 @@ pub struct TrialLog {
     file: File,
     /// Of its whole lines.
     len: u64,
-    pub sitting: u32,
+    pub resumes: u32,
     examples: HashSet<Signature>,
     libraries: HashSet<String>,
     line: Vec<u8>,
@@ -128,7 +128,7 @@ impl TrialLog {
         Ok(Self {
             file,
             len,
-            sitting: 0,
+            resumes: 0,
             examples: HashSet::new(),
             libraries: HashSet::new(),
             line: Vec::new(),
@@ -149,7 +149,7 @@ impl TrialLog {
             example: failure.filter(is_news).cloned().map(Box::new),
             format: FORMAT,
             run: None,
-            sitting: self.sitting,
+            resumes: self.resumes,
             at_millis: at.as_millis() as u64,
             purpose: trial.purpose,
             micros: trial.outcome.elapsed.as_micros() as u64,

@@ -5,21 +5,21 @@
 pub mod case;
 pub mod fingerprint;
 pub mod history;
+mod hunt_file;
 mod knowledge;
 mod log;
-pub mod merged;
+mod logging;
 mod run;
-pub mod shard;
 mod spec;
 mod stamp;
-pub mod summary;
-mod terms;
 
-pub use knowledge::Knowledge;
+pub use crate::results::FORMAT;
+pub use hunt_file::HuntFile;
+pub use knowledge::remembered;
 pub use log::TrialLog;
+pub use logging::Logging;
 pub use run::{RunFolder, SavedRun};
 pub use spec::TargetSpec;
-pub use terms::Terms;
 
 use crate::target::TargetError;
 use serde::de::DeserializeOwned;
@@ -27,7 +27,6 @@ use serde::{Deserialize, Serialize};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-pub const FORMAT: u32 = 1;
 /// Begins the name of a file that is being written.
 const UNFINISHED: &str = ".stressrun-";
 

@@ -1,9 +1,9 @@
 //! A run's folder.
 
-use super::summary::Summary;
 use super::{FORMAT, StoreError, TargetSpec, failed_to, invalid};
+use crate::findings::Finding;
 use crate::plan::Choices;
-use crate::search::Finding;
+use crate::results::summary::Summary;
 use crate::target::Target;
 use serde::{Deserialize, Serialize};
 use std::io::ErrorKind;
@@ -82,6 +82,10 @@ impl RunFolder {
         self.path.join("summary.json").exists()
     }
 
+    pub fn has_cases(&self) -> bool {
+        self.path.join("cases").exists()
+    }
+
     pub fn log(&self) -> PathBuf {
         self.path.join("trials.jsonl")
     }
@@ -126,7 +130,7 @@ impl RunFolder {
     /// Removes the folder of a run that never had a trial to keep.
     pub fn discard(self) {
         _ = fs::remove_file(self.log());
-        _ = fs::remove_file(self.path.join(super::terms::FILE));
+        _ = fs::remove_file(self.path.join(super::hunt_file::FILE));
         if let Some(parent) = self.path.parent().filter(|&it| it == Path::new(PARENT) || it == spare_parent())
         {
             _ = fs::remove_dir(&self.path).and_then(|()| fs::remove_dir(parent));

@@ -1,7 +1,7 @@
 //! Tells whether a file of the target's has changed, at a cost that does not grow with a binary's size.
 
 use crate::exec::inspect::Library;
-use crate::explain::fingerprint::identify;
+use crate::fingerprint::identify;
 use std::path::Path;
 
 /// Its build ID and size, or else its digest. Nothing if it cannot be read.

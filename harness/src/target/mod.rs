@@ -226,6 +226,12 @@ impl Target {
     }
 }
 
+/// The text of a line of the script, without its indentation.
+pub fn line_text(steps: &[Step], line: u32) -> Option<&str> {
+    let step = steps.iter().rfind(|step| step.line <= line)?;
+    Some(step.source.lines().nth((line - step.line) as usize)?.trim())
+}
+
 fn read(folder: &Path, path: &str) -> Result<Vec<u8>, TargetError> {
     // Enough to tell that it is too large.
     let (mut bytes, most) = (Vec::new(), outline::MAX_BYTES as u64 + 1);

@@ -171,12 +171,15 @@ fn analyse(python: &Path, source: &[u8]) -> io::Result<Output> {
     let mut input = tempfile::tempfile()?;
     input.write_all(source)?;
     input.rewind()?;
-    Command::new(python)
-        .args(["-I", "-S", "-c", LOADER])
-        .arg(MAX_STEPS.to_string())
-        .args(MODULES.as_flattened())
-        .stdin(input)
-        .output()
+    helper(python, &[]).stdin(input).output()
+}
+
+/// A command that loads the outliner and then `more` modules, each a name and a text, and runs the last one's `main`.
+pub fn helper(python: &Path, more: &[[&str; 2]]) -> Command {
+    let mut command = Command::new(python);
+    command.args(["-I", "-S", "-c", LOADER]).arg(MAX_STEPS.to_string());
+    command.args(MODULES.as_flattened()).args(more.as_flattened());
+    command
 }
 
 #[cfg(test)]

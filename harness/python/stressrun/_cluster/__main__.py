@@ -15,7 +15,7 @@ from typing import Any
 
 from distributed import Client, comm
 
-from stressrun._cluster import luggage
+from stressrun._cluster import uploads
 from stressrun._cluster.driver import Driver, tell
 from stressrun._cluster.fleet import Fleet
 
@@ -53,7 +53,7 @@ def main() -> None:
     interrupted = threading.Event()
     threading.Thread(target=watch_input, args=[interrupted], daemon=True).start()
     try:
-        files = luggage.pack(job)
+        files = uploads.pack(job)
         with connect(job["address"]) as client:
             Driver(job, Fleet(client, on_worker, files), interrupted).run()
     except (OSError, RuntimeError) as error:

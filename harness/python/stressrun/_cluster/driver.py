@@ -89,7 +89,7 @@ class Driver:
 
     def hunt(self) -> None:
         job, fleet = self.job, self.fleet
-        # The luggage is a task, which makes a cluster that scales on demand start a worker.
+        # The uploads are a task, which makes a cluster that scales on demand start a worker.
         while self.tick() and not fleet.hosts:
             pass
         began, count = time.monotonic(), shard_count(job["iters"], len(fleet.idle_hosts()))

@@ -25,11 +25,11 @@ BEAT_SECONDS = 0.2
 
 
 class Fleet:
-    def __init__(self, client: Any, on_worker: Callable[..., Any], luggage: bytes) -> None:
+    def __init__(self, client: Any, on_worker: Callable[..., Any], uploads: bytes) -> None:
         self.client, self.on_worker = client, on_worker
         self.name = f"stressrun-{uuid.uuid4().hex}"
         # The scheduler keeps a task's arguments, whereas scattered data dies with its worker.
-        self.luggage = client.submit(bytes, luggage, key=f"{self.name}-luggage")
+        self.uploads = client.submit(bytes, uploads, key=f"{self.name}-uploads")
         self.hosts: dict[str, str] = {}
         self.lost: list[str] = []
         self.out: dict[int, tuple[Any, str | None]] = {}
@@ -90,7 +90,7 @@ class Fleet:
         source, key = inspect.getsource(worker), f"{self.line}-{index}"
         self.out[index] = (
             self.client.submit(
-                self.on_worker, source, packed, self.luggage, key=key, retries=RETRIES, **place
+                self.on_worker, source, packed, self.uploads, key=key, retries=RETRIES, **place
             ),
             host,
         )

@@ -61,13 +61,13 @@ class Line:
         self.worker.log_event(self.task["line"], {"index": self.task["index"], **news})
 
 
-def run(packed_task: bytes, luggage: bytes) -> dict[str, Any]:
+def run(packed_task: bytes, uploads: bytes) -> dict[str, Any]:
     task = pickle.loads(packed_task)
     line = Line(task)
     result: dict[str, Any] = {"host": socket.gethostname(), "files": {}, "error": None}
     with turn_on_host(line) as may_run, tempfile.TemporaryDirectory(dir=line.worker.local_directory) as name:
         if may_run:
-            result.update(run_in(Path(name).resolve(), task, luggage, line))
+            result.update(run_in(Path(name).resolve(), task, uploads, line))
     return result
 
 
@@ -87,8 +87,8 @@ def turn_on_host(line: Line) -> Iterator[bool]:
         yield False
 
 
-def run_in(base: Path, task: dict[str, Any], luggage: bytes, line: Line) -> dict[str, Any]:
-    (program, files), root, out = pickle.loads(luggage), base / "root", base / "run"
+def run_in(base: Path, task: dict[str, Any], uploads: bytes, line: Line) -> dict[str, Any]:
+    (program, files), root, out = pickle.loads(uploads), base / "root", base / "run"
     unpack({"stressrun": (0o700, program)}, base)
     folder = mirror(files, Path(task["folder"]), root)
     if "run" in task:

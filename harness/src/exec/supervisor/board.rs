@@ -2,7 +2,7 @@
 
 use crate::board::{self, Board, DelaySetting, HeapSettings, Log, Settings, TimingSettings};
 use crate::exec::{Probe, Request};
-use crate::plan::heap::{Guard, Heap};
+use crate::plan::alloc::{Guard, Heap};
 use crate::plan::timing::Timing;
 use memmap2::MmapRaw;
 use std::fs::{self, File};

@@ -1,8 +1,8 @@
 //! Workflow commands, which GitHub Actions shows as annotations.
 
 use super::{details, is_wrong};
+use crate::commands::check::{Checked, Suite};
 use crate::report::{plain, printable};
-use crate::session::check::{Checked, Suite};
 use crate::store::case::Case;
 use std::path::{Path, PathBuf};
 

@@ -1,8 +1,8 @@
 //! A checked suite as JUnit XML.
 
 use super::{details, line};
+use crate::commands::check::{Checked, Status, Suite};
 use crate::report::{plain, printable};
-use crate::session::check::{Checked, Status, Suite};
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 use std::time::Duration;
 

@@ -3,9 +3,9 @@
 pub mod github;
 pub mod junit;
 
+use super::format::{count, seconds};
 use super::text::{self, BAD, GOOD, LABEL, Page};
-use super::words::{count, seconds};
-use crate::session::check::{Checked, StageKind, Status, Suite};
+use crate::commands::check::{Checked, StageKind, Status, Suite};
 
 /// Such as "0/4 as saved, 0/40 nearby, 0/2,000 in a hunt".
 fn stages(checked: &Checked) -> String {

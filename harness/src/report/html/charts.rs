@@ -1,9 +1,9 @@
 //! The page's figures. Each is a table, so that its numbers can be read, copied and spoken.
 
 use crate::report::facts;
+use crate::report::format::{count, counted, percent};
 use crate::report::orders::{Cell, Grid};
-use crate::report::words::{count, counted, percent};
-use crate::store::summary::{Minimal, Rate, StepRuns, Summary};
+use crate::results::summary::{Minimal, Rate, StepRuns, Summary};
 use maud::{Markup, html};
 use std::collections::BTreeSet;
 

@@ -2,11 +2,11 @@
 
 use super::{charts, prose};
 use crate::report::facts::{self, Layer, Stack};
+use crate::report::format::counted;
 use crate::report::machines;
 use crate::report::orders::Grid;
-use crate::report::words::counted;
+use crate::results::summary::{FindingSummary, Minimal, Rate, Summary};
 use crate::stats::Stopping;
-use crate::store::summary::{FindingSummary, Minimal, Rate, Summary};
 use maud::{Markup, html};
 
 const MAX_BLOCK: usize = 8000;
@@ -19,7 +19,7 @@ pub fn body(finding: &FindingSummary, grid: &Grid, summary: &Summary) -> Markup 
     html! {
         h2 { (facts::headline(finding)) }
         p.quiet { code { (finding.id) } " in " (counted(finding.count, "trial")) }
-        @for caveat in facts::caveats(finding) { p.caveat { (caveat) } }
+        @for [_, caveat] in facts::caveats(finding) { p.caveat { (caveat) } }
         @if let Some(words) = &finding.last_words { (block(words)) }
         @if let Some(minimal) = &finding.minimal { (repro(minimal, summary)) }
         (advice(finding, summary))
@@ -41,8 +41,8 @@ pub fn body(finding: &FindingSummary, grid: &Grid, summary: &Summary) -> Markup 
 
 fn repro(minimal: &Minimal, summary: &Summary) -> Markup {
     html! {
-        h3 { "Smallest repro: fails " (minimal.rate.tally()) " fresh runs" }
-        (block(minimal.repro.as_ref().unwrap_or(&summary.target)))
+        h3 { "The " (facts::repro_title(minimal)) ": " (facts::repro_rate(minimal)) }
+        (block(facts::repro(minimal).as_ref().unwrap_or(&summary.target)))
     }
 }
 
@@ -77,7 +77,13 @@ fn advice(finding: &FindingSummary, summary: &Summary) -> Markup {
 
 fn rates(finding: &FindingSummary, summary: &Summary) -> Markup {
     let mut whole = facts::as_written(finding, summary);
-    whole.extend(finding.minimal.iter().map(|minimal| ("smallest repro".into(), minimal.rate.clone())));
+    whole.extend(
+        finding
+            .minimal
+            .iter()
+            .filter(|it| it.rate.trials > 0)
+            .map(|minimal| ("smallest repro".into(), minimal.rate.clone())),
+    );
     let effects: Vec<_> = finding.effects.iter().filter(|it| it.on.trials > 0 && it.off.trials > 0).collect();
     // The clock decided how many of these starts there were.
     let sides = effects.iter().flat_map(|effect| {

@@ -6,10 +6,10 @@
 mod charts;
 mod finding;
 
+use super::format::{count, counted};
 use super::orders::Grid;
-use super::words::{count, counted};
 use super::{facts, machines};
-use crate::store::summary::Summary;
+use crate::results::summary::Summary;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 /// The rest get a row in the list at the top.

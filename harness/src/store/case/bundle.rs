@@ -7,7 +7,8 @@ use super::{OWN_FILES, relative};
 use crate::store::{StoreError, failed_to};
 use crate::target::Target;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use sha2::{Digest, Sha256};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::symlink;
@@ -29,12 +30,15 @@ pub struct Bundle {
     pub copied: BTreeSet<PathBuf>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub linked: BTreeSet<PathBuf>,
+    /// The local modules that were shrunk along with the script, each with the SHA-256 of its whole text.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub shrunk: BTreeMap<PathBuf, String>,
 }
 
 impl Bundle {
     pub(super) fn gather(
         case: &Path,
-        target: &Target,
+        [target, unshrunk]: [&Target; 2],
         script: &Path,
         opened: &[PathBuf],
     ) -> Result<Self, StoreError> {
@@ -43,9 +47,16 @@ impl Bundle {
         let home = script.parent().unwrap_or(&script);
         let mut bundle = Self {
             original: relative(&script, &target.folder),
-            original_sha256: target.digest(),
+            original_sha256: unshrunk.digest(),
             ..Self::default()
         };
+        for (name, text) in
+            target.as_script().into_iter().flat_map(|script| script.rewritten.iter().flatten())
+        {
+            fs::write(case.join(name), text).map_err(failed_to("write", &case.join(name)))?;
+            bundle.shrunk.insert(name.into(), digest(&home.join(name)).unwrap_or_default());
+            bundle.copied.insert(name.into());
+        }
         let local = opened
             .iter()
             .filter_map(|path| Some(source_of(&tidied(path)).strip_prefix(home).ok()?.to_owned()));
@@ -56,6 +67,9 @@ impl Bundle {
             .filter(|name| is_wanted(home, name) && home.join(name) != script)
             .take(MAX_FILES)
         {
+            if bundle.shrunk.contains_key(&name) {
+                continue;
+            }
             let (from, top) = (home.join(&name), name.iter().take(1).collect::<PathBuf>());
             let size = from.metadata().map_or(u64::MAX, |metadata| metadata.len());
             if home.join(&top).join("__init__.py").exists() && !case.starts_with(home.join(&top)) {
@@ -76,6 +90,11 @@ impl Bundle {
         Ok(bundle)
     }
 
+    /// Whether a module that was shrunk has changed in the folder where the original script lies.
+    pub(super) fn has_outdated_module(&self, original: &Path) -> bool {
+        self.shrunk.iter().any(|(name, then)| digest(&original.with_file_name(name)).as_ref() != Some(then))
+    }
+
     /// Points the links at the originals again, after the case has been moved away from them.
     pub(super) fn repair(&self, case: &Path, working: &Path) {
         let Some(home) = working.join(&self.original).parent().and_then(|home| home.canonicalize().ok())
@@ -94,6 +113,10 @@ impl Bundle {
             _ = link(case, &home, name);
         }
     }
+}
+
+fn digest(file: &Path) -> Option<String> {
+    Some(hex::encode(Sha256::digest(fs::read(file).ok()?)))
 }
 
 fn with_parent(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> std::io::Result<()> {

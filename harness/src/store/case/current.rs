@@ -2,7 +2,7 @@
 
 use super::{Bundle, Case, Located, SCRIPT, relative, repro};
 use crate::plan::site::Point;
-use crate::plan::{Factor, Plan, Space};
+use crate::plan::{Factor, Plan, after_imports};
 use crate::store::{StoreError, failed_to};
 use crate::target::Target;
 use std::fs;
@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 pub struct Current {
     pub case: Case,
-    /// The user's own script has changed, and runs in place of the shrunk one.
+    /// The user's own script, where it runs in place of the shrunk one.
     pub replaced_by: Option<PathBuf>,
     /// Whether some Python source is known to differ from what the case was saved with.
     pub is_edited: bool,
@@ -21,25 +21,40 @@ pub struct Current {
 }
 
 impl Located {
-    /// The shrunk script is a copy too: once its original has changed, the fix may be in there.
+    /// The shrunk script and modules are copies too: once an original has changed, the fix may be in there.
     pub fn open_current(self, python: Option<&Path>) -> Result<Current, StoreError> {
-        let Some((bundle, _)) = self.original().filter(|(bundle, _)| !bundle.original_sha256.is_empty())
+        let Some((bundle, script)) = self.original().filter(|(bundle, _)| !bundle.original_sha256.is_empty())
         else {
             return self.open_on_originals(python);
         };
-        let name = bundle.original.clone();
-        let target = self.spec(Some(&name), python).open()?;
-        if target.digest() == bundle.original_sha256 {
-            return self.open_on_originals(python);
+        let target = self.spec(Some(&bundle.original), python).open()?;
+        match target.digest() == bundle.original_sha256 && !bundle.has_outdated_module(&script) {
+            true => self.open_shrunk(python),
+            false => self.open_unshrunk(target),
         }
+    }
+
+    /// For comparing builds. Each build has its own modules, which shrunk ones would hide.
+    pub fn open_on_originals(self, python: Option<&Path>) -> Result<Current, StoreError> {
+        match self.original().filter(|(bundle, _)| self.is_moved && !bundle.shrunk.is_empty()) {
+            Some((bundle, _)) => {
+                let target = self.spec(Some(&bundle.original), python).open()?;
+                self.open_unshrunk(target)
+            }
+            None => self.open_shrunk(python),
+        }
+    }
+
+    fn open_unshrunk(self, target: Target) -> Result<Current, StoreError> {
         let mut case = self.with_target(target)?;
-        case.file.plan = for_other_steps(&case.file.plan, &case.target);
+        let bundle = case.file.bundle.clone().unwrap_or_default();
+        case.file.plan = for_other_steps(&case.file.plan, &case.target, &bundle);
         case.file.measured = None;
-        Ok(Current { case, replaced_by: Some(name), is_edited: true, _stage: None })
+        Ok(Current { case, replaced_by: Some(bundle.original), is_edited: true, _stage: None })
     }
 
     /// Keeps the shrunk script, and gives it the modules and files that lie beside its original.
-    pub fn open_on_originals(self, python: Option<&Path>) -> Result<Current, StoreError> {
+    fn open_shrunk(self, python: Option<&Path>) -> Result<Current, StoreError> {
         let stage = self.stage().map_err(failed_to("copy", &self.folder))?;
         let script = stage.as_ref().map(|stage| stage.path().join(SCRIPT));
         let is_edited = self.has_stale_copy();
@@ -61,7 +76,7 @@ impl Located {
     fn has_stale_copy(&self) -> bool {
         self.file.bundle.as_ref().is_some_and(|bundle| {
             let original = self.working.join(&bundle.original);
-            bundle.copied.iter().any(|name| {
+            bundle.copied.iter().filter(|name| !bundle.shrunk.contains_key(*name)).any(|name| {
                 let theirs = fs::read(original.with_file_name(name));
                 theirs.is_ok_and(|theirs| fs::read(self.folder.join(name)).ok() != Some(theirs))
             })
@@ -85,6 +100,7 @@ impl Located {
         }
         let stage = tempfile::Builder::new().prefix("stressrun-").tempdir()?;
         fs::write(stage.path().join(SCRIPT), repro::with_original(&script, &original))?;
+        bundle.shrunk.keys().try_for_each(|name| symlink(self.folder.join(name), stage.path().join(name)))?;
         // All of the original's folder, since a fix may bring new modules.
         let originals = fs::read_dir(&home).into_iter().flatten().flatten();
         // What a build lacks must not come from another build.
@@ -102,12 +118,13 @@ impl Located {
 }
 
 /// What a plan still means once the steps and lines that it names are gone.
-fn for_other_steps(plan: &Plan, target: &Target) -> Plan {
+fn for_other_steps(plan: &Plan, target: &Target, bundle: &Bundle) -> Plan {
     let steps = Plan::default().sequence(target.steps.len());
-    let after_imports = Space::new(target, Default::default()).after_imports(&steps);
+    let after_imports = after_imports(&steps, &target.steps);
     plan.without(Factor::Order).changed(|plan| {
         plan.cut = Default::default();
         plan.onset = plan.onset.and(steps.get(after_imports).copied());
-        plan.timing.delays.retain(|delay| delay.site.point != Point::Line || !delay.site.module.is_empty());
+        let was_shrunk = |file: &str| file.is_empty() || bundle.shrunk.contains_key(Path::new(file));
+        plan.timing.delays.retain(|delay| delay.site.point != Point::Line || !was_shrunk(&delay.site.module));
     })
 }

@@ -21,7 +21,7 @@ pub use suite::find_cases;
 
 use super::fingerprint::{self, FingerprintFile};
 use super::{FORMAT, StoreError, TargetSpec, failed_to};
-use crate::explain::fingerprint::Fingerprint;
+use crate::fingerprint::Fingerprint;
 use crate::plan::{Factor, Plan, is_default};
 use crate::target::{Program, Target};
 use crate::triage::Signature;
@@ -108,10 +108,10 @@ pub struct Case {
 
 impl Case {
     /// Saves `target` as `file.plan` runs it. The plan's order and cuts go into the saved program.
-    /// `opened` lists the files that it reads.
+    /// `opened` lists the files that it reads, and `unshrunk` is the target as the user wrote it.
     pub fn create(
         folder: &Path,
-        target: &Target,
+        [target, unshrunk]: [&Target; 2],
         mut file: CaseFile,
         opened: &[PathBuf],
         home: Home,
@@ -144,7 +144,7 @@ impl Case {
                 )?;
                 file.plan = repro.plan(script, home);
                 (file.target.script, file.target.args) = (Some(SCRIPT.into()), script.own_args().into());
-                file.bundle = Some(Bundle::gather(&folder, target, &original, opened)?);
+                file.bundle = Some(Bundle::gather(&folder, [target, unshrunk], &original, opened)?);
             }
             Program::Libraries(paths) => (file.target.load, file.plan) = repro::libraries(paths, &file.plan),
             Program::Command { .. } => {}

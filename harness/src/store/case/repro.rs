@@ -1,6 +1,6 @@
 //! Writes a plan's steps as a program of their own, and gives the plan that goes with it.
 
-use crate::plan::site::Point;
+use crate::minimize::{Listing, Origins};
 use crate::plan::{Factor, Plan};
 use crate::target::{Script, Target};
 use std::path::Path;
@@ -20,52 +20,19 @@ if True:  # stressrun: keep
     __import__(\"sys\").path[0] = __import__(\"os\").path.dirname(__import__(\"os\").path.abspath(__file__))";
 
 pub struct Repro {
-    /// Each line, with its number in the original script.
-    lines: Vec<(u32, String)>,
-    /// How many of them must stay in front of any other statement.
-    futures: usize,
+    listing: Listing,
     plan: Plan,
     steps: usize,
 }
 
 impl Repro {
     pub fn new(target: &Target, plan: &Plan) -> Self {
-        let (mut lines, mut futures) = (Vec::new(), 0);
-        for index in plan.sequence(target.steps.len()) {
-            let step = &target.steps[index];
-            let written: Vec<_> = step.source.split('\n').collect();
-            let source = plan.cut.source(index, &target.steps).split('\n').enumerate();
-            // A blank line that was written may be part of a string, so only cut ones go.
-            let is_cut = |at: usize, text: &str| {
-                text.is_empty() && written.get(at).is_some_and(|written| !written.is_empty())
-            };
-            let source: Vec<_> = source.map(|(at, text)| (!is_cut(at, text)).then_some(text)).collect();
-            let source = match plan.order.nested.filter(|moved| moved.step == index) {
-                Some(moved) => moved.apply(source),
-                None => source,
-            };
-            lines.extend(
-                source
-                    .into_iter()
-                    .zip(step.line..)
-                    .filter_map(|(text, number)| Some((number, text?.to_owned()))),
-            );
-            if step.keep
-                && !step.source.contains("stressrun: keep")
-                && let Some((_, last)) = lines.last_mut()
-            {
-                last.push_str("  # stressrun: keep");
-            }
-            if step.kind == crate::target::StepKind::Future {
-                futures = lines.len();
-            }
-        }
-        Self { lines, futures, plan: plan.clone(), steps: target.steps.len() }
+        Self { listing: Listing::new(target, plan), plan: plan.clone(), steps: target.steps.len() }
     }
 
-    /// The statements alone.
-    pub fn text(&self) -> String {
-        self.lines.iter().map(|(_, text)| format!("{text}\n")).collect()
+    /// For each line of [`Self::file`], its number in the target's script, or zero.
+    pub fn numbers(&self, script: &Script, home: Home) -> Vec<u32> {
+        self.all_lines(script, home, Path::new("")).iter().map(|(number, _)| *number).collect()
     }
 
     fn all_lines(&self, script: &Script, home: Home, original: &Path) -> Vec<(u32, String)> {
@@ -76,7 +43,7 @@ impl Repro {
         } else {
             Vec::new()
         };
-        let (futures, rest) = self.lines.split_at(self.futures);
+        let (futures, rest) = self.listing.lines.split_at(self.listing.futures);
         [&unnumbered(&script.header), futures, &prelude, rest].concat()
     }
 
@@ -87,20 +54,14 @@ impl Repro {
 
     /// The same conditions, by the steps and lines of [`Self::file`].
     pub fn plan(&self, script: &Script, home: Home) -> Plan {
-        let lines = self.all_lines(script, home, Path::new(""));
+        let origins = Origins::of_script(self.numbers(script, home));
         self.plan.without(Factor::Order).changed(|plan| {
             plan.cut = Default::default();
             let kept = self.plan.sequence(self.steps).len();
             let onset =
                 self.plan.steps_before_onset(self.steps).map(|before| before.min(kept.saturating_sub(1)));
             plan.onset = onset.map(|before| before + usize::from(home == Home::Original));
-            plan.timing.delays.retain_mut(|delay| {
-                if delay.site.point != Point::Line || !delay.site.module.is_empty() {
-                    return true;
-                }
-                let at = lines.iter().position(|(number, _)| u64::from(*number) == delay.site.offset);
-                at.map(|at| delay.site.offset = at as u64 + 1).is_some()
-            });
+            origins.move_pauses(plan);
         })
     }
 }

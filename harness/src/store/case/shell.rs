@@ -1,7 +1,7 @@
 //! `repro.sh`: the case as a shell script, which needs stressrun only where the plan does.
 
 use super::Case;
-use crate::exec::{Request, recipe};
+use crate::exec::Request;
 use crate::plan::layout::Layout;
 use crate::plan::{Plan, is_default};
 use crate::target::Program;
@@ -79,8 +79,7 @@ fn command(case: &Case, plan: &Plan) -> Vec<String> {
     let mut variables: Vec<_> = unset.iter().map(|(name, _)| format!("-u {}", quoted(name))).collect();
     variables.extend(set.iter().map(|(name, value)| quoted(&format!("{name}={value}"))));
     variables.extend(
-        recipe::additions(plan)
-            .map(|(name, value)| format!(r#"{name}="${{{name}:+${name}:}}"{}"#, quoted(&value))),
+        plan.additions().map(|(name, value)| format!(r#"{name}="${{{name}:+${name}:}}"{}"#, quoted(&value))),
     );
     words.extend((!variables.is_empty()).then(|| format!("env {}", variables.join(" "))));
     let spec = &case.file.target;

@@ -1,0 +1,115 @@
+//! Recognizes one bug behind several signatures.
+//!
+//! Joining two bugs would hide one of them, so it takes evidence that ties the failures together. A
+//! small repro that is the same for both is not enough.
+
+use super::{Answer, as_found};
+use crate::diagnose::{Effort, Inquiry};
+use crate::engine::{Engine, Halt};
+use crate::findings::Finding;
+use crate::plan::Factor;
+use crate::plan::site::{Call, Point, Site};
+use crate::triage::{Failure, Kind, telling_frames};
+use std::time::Duration;
+
+/// So many callers tell one allocation from another, even beneath a wrapper of the allocator.
+const CALLERS: usize = 4;
+
+/// The answer that a new finding is a face of. It may run the finding for `time`, but does not shrink it.
+pub fn recognize(
+    engine: &mut Engine,
+    answers: &[Answer],
+    finding: &Finding,
+    time: Duration,
+) -> Result<Option<usize>, Halt> {
+    if let Some(same) = answers.iter().position(|answer| is_evident(answer, finding)) {
+        return Ok(Some(same));
+    }
+    let subject = as_found(engine, finding);
+    let test = |engine: &mut Engine| {
+        let mut inquiry = Inquiry::new(engine, &subject, Effort::Experiment);
+        for (at, Answer { diagnosis, .. }) in answers.iter().enumerate() {
+            let is_same = match (&diagnosis.cure, &diagnosis.heap) {
+                (Some(cure), _) => inquiry.is_cured_by(cure)?,
+                (None, Some(ours)) => inquiry.heap()?.is_some_and(|theirs| is_same_block(ours, &theirs)),
+                (None, None) => false,
+            };
+            if is_same {
+                return Ok(Some(at));
+            }
+        }
+        Ok(None)
+    };
+    Ok(engine.within(time, test)?.flatten())
+}
+
+/// Whether what is already known shows a finding to be a face of this answer.
+pub fn is_evident(answer: &Answer, finding: &Finding) -> bool {
+    let known = || [&answer.subject.failure].into_iter().chain(&answer.diagnosis.heap);
+    // Any plan can show a failure that comes as written, and a harsh allocator shows every heap bug.
+    let is_aimed =
+        answer.minimal.iter().flat_map(|it| &it.needs).any(|it| matches!(it, Factor::Timing | Factor::Order));
+    answer.diagnosis.heap.as_ref().is_some_and(|heap| heap.signature == *finding.signature())
+        || known()
+            .any(|ours| is_same_block(ours, &finding.example) || is_same_statement(ours, &finding.example))
+        || is_aimed && finding.as_written == 0 && answer.beside.contains(finding.signature())
+}
+
+/// For two findings that have both been shrunk and diagnosed.
+pub fn are_one_bug(ours: &Answer, theirs: &Answer) -> bool {
+    let root = |answer: &Answer| {
+        answer.diagnosis.causes.iter().find(|it| it.is_root()).map(|it| (it.kind, it.summary.clone()))
+    };
+    if let (Some(ours), Some(theirs)) = (root(ours), root(theirs))
+        && ours == theirs
+    {
+        return true;
+    } else if let (Some(ours), Some(theirs)) = (&ours.diagnosis.heap, &theirs.diagnosis.heap) {
+        return is_same_block(ours, theirs);
+    }
+    let shows = |one: &Answer, other: &Answer| one.beside.contains(&other.subject.signature);
+    let both_need = |factor| {
+        [ours, theirs].iter().all(|it| it.minimal.as_ref().is_some_and(|it| it.needs.contains(&factor)))
+    };
+    let shares_pause = pauses(ours).any(|site| pauses(theirs).any(|other| site == other));
+    let shares_order = (&ours.plan.order, &ours.plan.cut) == (&theirs.plan.order, &theirs.plan.cut);
+    both_need(Factor::Timing) && (shares_pause || shows(ours, theirs) || shows(theirs, ours))
+        || both_need(Factor::Order) && shares_order
+}
+
+/// A pause after a thread's creation helps nearly every race, and so says nothing of which it is.
+fn pauses(answer: &Answer) -> impl Iterator<Item = &Site> {
+    answer
+        .plan
+        .timing
+        .delays
+        .iter()
+        .map(|delay| &delay.site)
+        .filter(|site| site.point != Point::After(Call::ThreadCreate))
+}
+
+/// Whether both misused a block that the same callers allocated, in the same way.
+fn is_same_block(ours: &Failure, theirs: &Failure) -> bool {
+    let block = |failure: &Failure| {
+        let heap = failure.heap.as_ref()?;
+        let callers = |frames| {
+            telling_frames(frames).take(CALLERS).map(|it| (it.module.clone(), it.offset)).collect::<Vec<_>>()
+        };
+        Some(callers(&heap.block.allocated)).filter(|callers| !callers.is_empty())
+    };
+    block(ours).is_some() && block(ours) == block(theirs)
+}
+
+/// Whether both crashed in one statement, reached by the same calls, and differ only in how they died.
+fn is_same_statement(ours: &Failure, theirs: &Failure) -> bool {
+    let statement = |failure: &Failure| {
+        let frames = telling_frames(failure.frames()).filter(|frame| !frame.is_runtime());
+        let native: Option<Vec<_>> =
+            frames.take(CALLERS).map(|frame| Some((frame.name(), frame.source()?))).collect();
+        let python = failure.python().first().map(|frame| (frame.file.clone(), frame.line));
+        native
+            .filter(|native| failure.kind() == Kind::Crash && !native.is_empty())
+            .map(|native| (native, python))
+    };
+    statement(ours).is_some() && statement(ours) == statement(theirs)
+}

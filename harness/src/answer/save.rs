@@ -1,0 +1,158 @@
+//! Saves a shrunk finding as a case, and measures the saved files.
+
+use super::Error;
+use crate::diagnose::Subject;
+use crate::engine::{Engine, Halt};
+use crate::exec::{Probe, Request, Variant};
+use crate::fingerprint::Fingerprint;
+use crate::minimize::{self, Best, Candidate, Carried, Condition, Measurement, Minimized, Need, Origins};
+use crate::plan::Factor;
+use crate::results::describe;
+use crate::results::summary::{Minimal, Rate};
+use crate::store::case::{Case, CaseFile, Home, Measured, Replacement, Repro};
+use crate::target::Program;
+use crate::triage::Signature;
+use std::path::Path;
+use std::time::Duration;
+
+/// A script that fails less often in its new place gets this long to find a better plan there.
+const RETUNING: Duration = Duration::from_secs(30);
+
+pub struct Saved {
+    pub minimal: Minimal,
+    pub subject: Subject,
+    /// The case's other failures.
+    pub beside: Vec<Signature>,
+}
+
+/// Past the deadline it still writes the case, with as much of a rate as there is.
+pub fn save(engine: &mut Engine, minimized: &Minimized, folder: &Path) -> Result<Saved, Error> {
+    let _replacement = Replacement::begin(folder)?;
+    let (mut case, source, mut best) = place(engine, minimized, folder)?;
+    let measurement = measure(engine, &mut best)?;
+    let (signature, plan) = (best.example.signature.clone(), &best.candidate.plan);
+    let measured = measurement.outcomes.of(&signature);
+
+    let condition = |factor: Factor| Condition {
+        factor,
+        phrases: factor.definition().describe(plan, &engine.domain_of(&best.candidate.variant)),
+        evidence: measurement.needs.iter().copied().find(|need| need.factor == factor && need.is_shown()),
+    };
+    let others = plan.factors().into_iter().filter(|&factor| factor != Factor::Order).map(condition);
+    let conditions: Vec<_> = minimized.order.iter().cloned().chain(others).collect();
+    let needs: Vec<_> = conditions.iter().filter_map(|condition| Some(condition.evidence?.factor)).collect();
+    (case.file.plan, case.file.failure) = (plan.clone(), Some(signature.clone()));
+    case.file.measured = Some(Measured {
+        trials: measured.trials,
+        failures: measured.failures,
+        needs: needs.clone(),
+        conditions: conditions.iter().flat_map(|condition| condition.phrases.clone()).collect(),
+    });
+    case.fingerprint = Some(Fingerprint::of(&case.target, &engine.libraries(&best.candidate.variant)));
+    case.save()?;
+
+    let is_command = matches!(case.target.program, Program::Command { .. });
+    let minimal = Minimal {
+        case: folder.into(),
+        needs,
+        rate: Rate::new(measured, measurement.stopping),
+        repro: (!is_command)
+            .then(|| minimize::Listing::new(source.candidate.target(), &source.candidate.plan).text()),
+        modules: source
+            .candidate
+            .target()
+            .as_script()
+            .and_then(|it| it.rewritten.clone())
+            .unwrap_or_default(),
+        conditions,
+        path: source.path.clone(),
+        complete: minimized.is_complete,
+    };
+    let others = measurement.outcomes.failures().map(|it| &it.signature).filter(|it| !it.matches(&signature));
+    let beside = others.chain(&minimized.unrewritten.beside).cloned().collect();
+    let rate = if measured.trials > 0 { measured.rate() } else { best.rate.rate() };
+    let subject = Subject {
+        candidate: best.candidate,
+        signature,
+        rate,
+        failure: minimized.unrewritten.example.clone(),
+    };
+    Ok(Saved { minimal, subject, beside })
+}
+
+/// Writes the smallest program that still fails once it is a case. Returns the case, the program that
+/// it was written from, and how the saved files fail.
+fn place<'m>(
+    engine: &mut Engine,
+    minimized: &'m Minimized,
+    folder: &Path,
+) -> Result<(Case, &'m Best, Best), Error> {
+    let Minimized { best, unrewritten, .. } = minimized;
+    let mut ways = vec![(best, Home::Case), (best, Home::Original)];
+    ways.extend(best.candidate.is_rewritten().then_some((unrewritten, Home::Original)));
+    let mut last = None;
+    for (source, home) in ways {
+        let (case, candidate) = write(engine, source, folder, home)?;
+        let carry_over = |engine: &mut Engine| minimize::carry_over(engine, candidate.clone(), source);
+        let must_check = case.target.as_script().is_some() && source.rate.failures > 0;
+        let carried = if must_check { engine.within(RETUNING, carry_over)? } else { None };
+        let unchecked = Best { candidate, ..source.clone() };
+        match carried {
+            Some(Carried::Fails(moved)) => return Ok((case, source, *moved)),
+            Some(Carried::LacksSomething | Carried::Passes) => last = Some((case, source, unchecked)),
+            None => return Ok((case, source, unchecked)),
+        }
+    }
+    Ok(last.expect("there are ways to try"))
+}
+
+fn write(engine: &mut Engine, best: &Best, folder: &Path, home: Home) -> Result<(Case, Candidate), Error> {
+    let (source, timeouts) = (&best.candidate, *engine.timeouts());
+    let timeout = timeouts.fixed.or(timeouts.limit().filter(|_| best.example.is_timeout()));
+    let file = CaseFile {
+        title: describe::headline(&best.example),
+        timeout: timeout.map(|limit| (limit.as_secs_f64() * 1e3).ceil() / 1e3),
+        serial: engine.is_serial(),
+        vary: Some(engine.domain().choices.vary.clone()).filter(|vary| *vary != Factor::ALL),
+        failure: Some(best.example.signature.clone()),
+        plan: source.plan.clone(),
+        ..CaseFile::default()
+    };
+    let list_files = |engine: &mut Engine| {
+        engine.inspect("list the files that it opens", Request { probe: Probe::Files, ..source.request() })
+    };
+    let can_list = source.target().as_script().is_some() && engine.domain().can.trace;
+    let listed = if can_list { engine.within(Duration::MAX, list_files)? } else { None };
+    // A case that is not known to be whole runs from where the original lies.
+    let home = if can_list && listed.is_none() { Home::Original } else { home };
+    let opened = listed.map(|trial| trial.outcome.files).unwrap_or_default();
+    let case = Case::create(folder, [source.target(), engine.target()], file, &opened, home)?;
+    let numbers = source
+        .target()
+        .as_script()
+        .map(|script| Repro::new(source.target(), &source.plan).numbers(script, home));
+    let origins = numbers.map_or_else(Origins::default, Origins::of_script).through(&source.origins);
+    let candidate = Candidate {
+        variant: Variant::new(case.target.clone()),
+        plan: case.file.plan.clone(),
+        origins: origins.into(),
+    };
+    Ok((case, candidate))
+}
+
+/// A factor that turns out not to matter is dropped, and what is left is measured anew.
+fn measure(engine: &mut Engine, best: &mut Best) -> Result<Measurement, Halt> {
+    loop {
+        let mut measurement = Measurement::default();
+        let expected = (&best.example.signature, best.rate.rate());
+        if best.rate.failures > 0 {
+            engine.within(Duration::MAX, |engine| {
+                minimize::measure(engine, &best.candidate, expected, &mut measurement)
+            })?;
+        }
+        match measurement.needs.iter().copied().find(Need::is_refuted) {
+            Some(idle) => best.candidate.plan = best.candidate.plan.without(idle.factor),
+            None => return Ok(measurement),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Finds out whether a failure is the target's own.
+//!
+//! A finding must show on a fresh start with nothing else alive. If it does, it may still come from
+//! reordering, an instrument or another allocator. If it does not, it may come from forking or overlap.
+
+mod allocator;
+mod forks;
+mod instruments;
+mod order;
+mod overlap;
+mod screen;
+
+pub use screen::Screen;
+
+use crate::engine::{Allowance, Batch, Company, Engine, Halt, Lesson, Purpose};
+use crate::exec::{Request, Use};
+use crate::findings::{Artefact, Finding, Status, Witness};
+use crate::plan::Plan;
+use crate::target::Target;
+use crate::triage::{Failure, Kind};
+use std::time::Duration;
+
+/// A contrast must reach this level before it dismisses a failure.
+const SIGNIFICANT: f64 = 1e-3;
+/// No question gets more trials than this, however quick they are.
+const MOST_TRIALS: u64 = 5000;
+
+/// How long a failure that does not come back is waited for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// The hunt goes on, and may bring it again under a better plan.
+    Quick,
+    /// This is the last chance.
+    Thorough,
+}
+
+/// The circumstances in which a finding was seen.
+pub struct Scene<'a> {
+    /// What ran, with no factor on.
+    pub base: &'a Request,
+    /// The requests that made the snapshots which were alive.
+    pub snapshots: &'a [Request],
+    /// Whether the target has ever passed as written.
+    pub has_passed: bool,
+    pub effort: Effort,
+}
+
+impl Scene<'_> {
+    /// At least `least` trials, one at a time, and more while they are cheap.
+    fn batch(&self, why: &'static str, least: u64) -> Batch {
+        let patience = Duration::from_millis(if self.effort == Effort::Quick { 700 } else { 4000 });
+        let batch = Batch::new(Purpose::Confirm, why).at_most(MOST_TRIALS).patience(least, patience);
+        batch.with(Company::Nothing).allowing(Allowance::Generous)
+    }
+
+    fn start(&self, plan: Plan) -> Request {
+        Request { plan, ..self.base.clone() }
+    }
+
+    /// Repeats the witnesses' plans, in turn.
+    fn reruns(&self, finding: &Finding) -> impl Fn(u64) -> Request + use<> {
+        let requests: Vec<_> = finding.plans().into_iter().map(|plan| self.start(plan)).collect();
+        let wants_stack = finding.signature().lacks_stack() || finding.only_forks_show_it();
+        move |number| {
+            let (round, at) = (number as usize / requests.len(), number as usize % requests.len());
+            let mut request = requests[at].clone();
+            // Full tracing shifts timing, which can hide a failure as well as show it.
+            if wants_stack && (round + at) % 2 == 0 {
+                request.instruments.tracer = Use::Always;
+            }
+            request
+        }
+    }
+}
+
+/// Sets the finding's status. No trial or snapshot may be alive.
+pub fn confirm(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<(), Halt> {
+    let shown_by = match alone(engine, finding, scene)? {
+        Alone::Shown(plan) => Ok(*plan),
+        Alone::Slow => Err(Status::Dismissed(Artefact::Slow)),
+        Alone::Absent if finding.seen_alone => Ok(finding.witnesses[0].plan.clone()),
+        Alone::Absent => match forks::judge(engine, finding, scene)? {
+            forks::Judgement::Fresh(plan) => Ok(*plan),
+            forks::Judgement::Artefact => Err(Status::Dismissed(Artefact::Fork)),
+            forks::Judgement::Unknown => Err(judge_absent(engine, finding, scene)?),
+        },
+    };
+    finding.status = match shown_by {
+        Ok(plan) => judge_shown(engine, finding, &plan, scene)?,
+        Err(status) => status,
+    };
+    if finding.status == Status::Confirmed && finding.example.is_timeout() {
+        engine.learn(Lesson::Hangs);
+    }
+    tracing::info!("{} is {:?}", finding.id(), finding.status);
+    Ok(())
+}
+
+/// For a finding whose test was cut short. It stays only if an ordinary start has shown it: a failure
+/// of the kinds that stressrun itself can cause is more often than not an artefact.
+pub fn give_up(finding: &mut Finding) {
+    let is_ordinary = |witness: &Witness| {
+        witness.depth.is_none()
+            && witness.plan.alloc.allocator.is_none()
+            && (!finding.example.is_timeout() || witness.plan == Plan::default())
+    };
+    let is_likely = finding.witnesses.iter().any(is_ordinary) && !order::is_suspect(finding);
+    if finding.status == Status::Unconfirmed && !is_likely {
+        finding.status = Status::Dismissed(Artefact::Untested);
+    }
+}
+
+enum Alone {
+    Shown(Box<Plan>),
+    Slow,
+    Absent,
+}
+
+fn alone(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Alone, Halt> {
+    let (rerun, timeouts) = (scene.reruns(finding), *engine.timeouts());
+    let may_be_slow = finding.example.is_timeout() && (finding.as_written == 0 || timeouts.fixed.is_none());
+    let is_slow = |took: Duration| may_be_slow && timeouts.limit().is_some_and(|limit| took > limit / 2);
+    let found = engine.find(
+        scene.batch("repeat the failure with nothing else alive", 3),
+        |number, _| rerun(number),
+        |trial| {
+            if let Some(failure) = trial.failure().filter(|_| trial.shows(finding.signature())) {
+                finding.improve(failure);
+                finding.add_witness(Witness::fresh(trial.request.plan.clone(), failure));
+                return Some(Alone::Shown(trial.request.plan.into()));
+            }
+            is_slow(trial.outcome.elapsed).then_some(Alone::Slow)
+        },
+    )?;
+    Ok(found.unwrap_or(Alone::Absent))
+}
+
+fn judge_absent(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Status, Halt> {
+    Ok(if overlap::is_to_blame(engine, finding, scene)? {
+        Status::Dismissed(Artefact::Overlap)
+    } else if allocator::is_suspect(finding) && allocator::is_to_blame(engine, finding, scene)? {
+        Status::Dismissed(Artefact::Allocator)
+    } else {
+        Status::Unconfirmed
+    })
+}
+
+fn judge_shown(
+    engine: &mut Engine,
+    finding: &mut Finding,
+    plan: &Plan,
+    scene: &Scene,
+) -> Result<Status, Halt> {
+    if finding.as_written > 0 && !scene.has_passed {
+        require_runnable(&finding.example, &engine.variant_of(scene.base).target)?;
+    }
+    Ok(if allocator::is_to_blame(engine, finding, scene)? {
+        Status::Dismissed(Artefact::Allocator)
+    } else if instruments::are_to_blame(engine, finding, plan, scene)? {
+        Status::Dismissed(Artefact::Instrument)
+    } else if order::is_to_blame(engine, finding, plan, scene)? {
+        Status::Dismissed(Artefact::Dependency)
+    } else {
+        Status::Confirmed
+    })
+}
+
+/// An error if the failure says that a package, a library or a command is missing.
+pub fn require_runnable(failure: &Failure, target: &Target) -> Result<(), Halt> {
+    let words =
+        failure.last_words.as_deref().filter(|_| matches!(failure.kind(), Kind::Exception | Kind::Exit));
+    let is_missing = |words: &&str| {
+        failure.title == "ModuleNotFoundError"
+            || words.contains(": No module named ")
+            || words.contains("cannot open shared object file")
+            || failure.title == "exit status 127"
+                && words.contains("not found")
+                && !crate::triage::is_clash(words)
+    };
+    let Some(words) = words.filter(is_missing) else { return Ok(()) };
+    let advice = "Install what is missing there, or choose another interpreter with --python.";
+    Err(Halt::CannotRun(match target.as_script() {
+        Some(script) => {
+            format!("{} cannot run in {}: {words}\n{advice}", script.path, script.python.display())
+        }
+        None => format!("the target cannot run: {words}"),
+    }))
+}

@@ -1,0 +1,41 @@
+//! Finds out whether copies of the target collide, on a file name, a port or a device.
+
+use super::{SIGNIFICANT, Scene};
+use crate::engine::{Arm, Company, Engine, Halt, Lesson, Outcomes};
+use crate::findings::Finding;
+
+/// This many failures together, against as many passes alone, are far beyond chance.
+const ENOUGH_FAILURES: u64 = 12;
+const MOST_ROUNDS: u64 = 4;
+
+/// For a finding that did not show alone. If overlap is to blame, the engine runs one trial at a time.
+pub fn is_to_blame(engine: &mut Engine, finding: &Finding, scene: &Scene) -> Result<bool, Halt> {
+    if engine.is_serial() {
+        // Copies are known to collide, and it was only seen while they could.
+        return Ok(true);
+    }
+    // A collision has many faces and this one may be rare, so failures of every kind are counted too.
+    let open = |arms: &[Outcomes]| {
+        let own = (arms[0].of(finding.signature()), arms[1].of(finding.signature()));
+        [own, (arms[0].any(), arms[1].any())]
+            .into_iter()
+            .filter(|(together, loaded)| together.failures > 0 && loaded.failures == 0)
+            .map(|(together, loaded)| together.chance_of_lead_over(loaded))
+            .reduce(f64::min)
+    };
+    let (rerun, jobs) = (scene.reruns(finding), engine.jobs() as u64);
+    let arms = engine.contrast_company(
+        scene.batch("run copies together, and alone on a busy machine", 8),
+        &Arm::drawn(|number, _, _| rerun(number / jobs)),
+        // A race may need only a busy machine, so the sham is company that shares nothing else.
+        &[Company::PeersAndSnapshots(scene.snapshots.into()), Company::Load],
+        MOST_ROUNDS,
+        |turn| turn.of(finding.signature()).failures >= ENOUGH_FAILURES,
+        |arms| open(arms).is_none_or(|chance| chance < SIGNIFICANT),
+    )?;
+    let collides = open(&arms).is_some_and(|chance| chance < SIGNIFICANT);
+    if collides {
+        engine.learn(Lesson::CopiesCollide);
+    }
+    Ok(collides)
+}

@@ -1,0 +1,71 @@
+//! One module for each cause, and the order in which they are tried.
+
+mod abi_mismatch;
+mod deadlock;
+mod duplicate_registration;
+mod exit_race;
+mod hash_seed;
+mod heap;
+mod illegal_instruction;
+mod layout;
+mod library_clash;
+mod linked_twice;
+mod openmp;
+mod race;
+mod static_tls;
+mod symbol_clash;
+
+use super::linking::Links;
+use super::{Cause, Inquiry};
+use crate::engine::Halt;
+use crate::fingerprint::Owners;
+use crate::target::Target;
+
+type Found = Result<Option<Cause>, Halt>;
+
+pub struct Detector {
+    pub explain: fn(&mut Inquiry) -> Found,
+    /// It can answer without a trial, and so is asked even when the search is over.
+    pub is_always_asked: bool,
+}
+
+const fn until_settled(explain: fn(&mut Inquiry) -> Found) -> Detector {
+    Detector { explain, is_always_asked: false }
+}
+
+/// Those that recognize their failure at a glance come first, and those that only an otherwise
+/// unexplained failure can have come last.
+pub const ALL: [Detector; 14] = [
+    until_settled(illegal_instruction::explain),
+    until_settled(static_tls::explain),
+    until_settled(duplicate_registration::explain),
+    until_settled(openmp::explain),
+    until_settled(exit_race::explain),
+    until_settled(library_clash::explain),
+    until_settled(linked_twice::explain),
+    until_settled(abi_mismatch::explain),
+    until_settled(symbol_clash::explain),
+    Detector { explain: deadlock::explain, is_always_asked: true },
+    until_settled(race::explain),
+    Detector { explain: heap::explain, is_always_asked: true },
+    until_settled(hash_seed::explain),
+    until_settled(layout::explain),
+];
+
+/// A run that did not fail.
+pub struct Scene<'s> {
+    pub links: &'s Links,
+    pub owners: &'s Owners,
+    pub target: &'s Target,
+}
+
+/// The surest to do harm come first.
+pub const HAZARDS: [fn(&Scene) -> Vec<Cause>; 7] = [
+    linked_twice::hazards,
+    abi_mismatch::hazards,
+    library_clash::hazards,
+    symbol_clash::hazards,
+    openmp::hazards,
+    static_tls::hazards,
+    linked_twice::hazards_within_packages,
+];

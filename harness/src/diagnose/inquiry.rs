@@ -1,0 +1,208 @@
+//! One failure under investigation: what is known of it, and the means to learn more.
+
+use super::experiment::Cure;
+use super::linking::Links;
+use super::{Cause, block, causes};
+use crate::engine::{Batch, Engine, Halt, Purpose};
+use crate::exec::Request;
+use crate::fingerprint::Owners;
+use crate::minimize::Candidate;
+use crate::plan::{Factor, Plan};
+use crate::target::Target;
+use crate::triage::{Failure, Signature};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// A failure, and a program and a plan that show it.
+#[derive(Clone)]
+pub struct Subject {
+    pub candidate: Candidate,
+    /// How the candidate fails, and how often.
+    pub signature: Signature,
+    pub rate: f64,
+    /// The same bug in the user's own text, whose names and lines a cause should give.
+    pub failure: Failure,
+}
+
+impl Subject {
+    /// For a failure of the target as the user named it.
+    pub fn unshrunk(engine: &Engine, plan: Plan, failure: &Failure, rate: f64) -> Self {
+        let candidate = Candidate::new(engine.original(), plan);
+        Self { candidate, signature: failure.signature.clone(), rate, failure: failure.clone() }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.candidate.plan
+    }
+
+    /// How many runs it takes to miss the failure with no more than this chance. Threads make even a
+    /// certain failure uncertain once something has been changed.
+    pub(super) fn runs_to_see(&self, miss: f64, is_concurrent: bool) -> u64 {
+        match self.rate >= 1.0 && !is_concurrent {
+            true => 1,
+            false => (miss.ln() / (1.0 - self.rate.clamp(0.02, 0.9)).ln()).ceil() as u64,
+        }
+    }
+}
+
+/// What an inquiry may run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effort {
+    /// Nothing: it reads the failure.
+    Glance,
+    /// One run, in which it watches the loader.
+    Observe,
+    Experiment,
+}
+
+#[derive(Default)]
+pub struct Diagnosis {
+    /// The confirmed ones come first.
+    pub causes: Vec<Cause>,
+    /// The same bug with the heap watched, where that named a block.
+    pub heap: Option<Failure>,
+    pub cure: Option<Cure>,
+    /// Whether a run was left out for lack of time.
+    pub was_cut_short: bool,
+}
+
+pub struct Inquiry<'i, 'a> {
+    pub(super) engine: &'i mut Engine<'a>,
+    pub(super) subject: &'i Subject,
+    /// Other interpreters to try.
+    pub(super) pythons: &'i [PathBuf],
+    pub(super) owners: Rc<Owners>,
+    pub(super) found: Diagnosis,
+    effort: Effort,
+    links: Option<Rc<Links>>,
+    has_sought_block: bool,
+}
+
+impl<'i, 'a> Inquiry<'i, 'a> {
+    /// Past the engine's deadline it still gives what can be read from the failure.
+    pub fn new(engine: &'i mut Engine<'a>, subject: &'i Subject, effort: Effort) -> Self {
+        let (owners, found) = Default::default();
+        Self { engine, subject, pythons: &[], owners, found, effort, links: None, has_sought_block: false }
+    }
+
+    pub fn with_pythons(self, pythons: &'i [PathBuf]) -> Self {
+        Self { pythons, ..self }
+    }
+
+    /// Leaves in `diagnosis` what is known, even when it is interrupted.
+    pub fn diagnose(mut self, diagnosis: &mut Diagnosis) -> Result<(), Halt> {
+        let mut result = Ok(());
+        for detector in causes::ALL {
+            if detector.is_always_asked || !self.is_settled() {
+                match (detector.explain)(&mut self) {
+                    Ok(found) => self.found.causes.extend(found),
+                    Err(halt) => (result, self.effort) = (Err(halt), Effort::Glance),
+                }
+            }
+        }
+        if self.is_settled() {
+            self.found.causes.retain(|cause| cause.confirmed);
+        }
+        self.found.causes.sort_by_key(|cause| !cause.confirmed);
+        *diagnosis = self.found;
+        result
+    }
+
+    /// The program that experiments run.
+    pub(super) fn target(&self) -> &'i Target {
+        self.subject.candidate.target()
+    }
+
+    /// A factor's setting in words, by the lines of the user's own text.
+    pub(super) fn describe(&self, plan: &Plan, factor: Factor) -> Vec<String> {
+        let plan = plan.changed(|plan| self.subject.candidate.origins.move_pauses_back(plan));
+        factor.definition().describe(&plan, &self.engine.domain())
+    }
+
+    pub(super) fn may_experiment(&mut self) -> bool {
+        self.may(Effort::Experiment)
+    }
+
+    fn may(&mut self, effort: Effort) -> bool {
+        let is_late = self.engine.time_left().is_zero();
+        self.found.was_cut_short |= self.effort >= effort && is_late;
+        self.effort >= effort && !is_late
+    }
+
+    /// Nothing if the inquiry may not go to that effort, or if time runs out.
+    pub(super) fn attempt<T>(
+        &mut self,
+        effort: Effort,
+        work: impl FnOnce(&mut Engine) -> Result<T, Halt>,
+    ) -> Result<Option<T>, Halt> {
+        if !self.may(effort) {
+            return Ok(None);
+        }
+        let result = self.engine.within(Duration::MAX, work)?;
+        self.found.was_cut_short |= result.is_none();
+        Ok(result)
+    }
+
+    /// What the loader did in one run of the plan.
+    pub(super) fn links(&mut self) -> Result<Rc<Links>, Halt> {
+        /// Without experiments, an answer is expected at once.
+        const QUICK: Duration = Duration::from_secs(3);
+        if self.links.is_none() {
+            let is_quick = self.engine.pace() < QUICK && !self.subject.failure.is_timeout();
+            let effort = if is_quick { Effort::Observe } else { Effort::Experiment };
+            let request = self.subject.candidate.request();
+            let links = self.attempt(effort, |engine| Links::record(engine, request))?;
+            self.links = Some(links.map(|(links, _)| links).unwrap_or_default().into());
+        }
+        Ok(self.links.clone().unwrap_or_default())
+    }
+
+    /// The same bug with the heap watched, if that names a block. It is not looked for once a deeper
+    /// cause is known.
+    pub fn heap(&mut self) -> Result<Option<Failure>, Halt> {
+        if !self.is_settled() && !std::mem::replace(&mut self.has_sought_block, true) {
+            let subject = self.subject;
+            self.found.heap =
+                self.attempt(Effort::Experiment, |engine| block::trace(engine, subject))?.flatten();
+        }
+        Ok(self.found.heap.clone())
+    }
+
+    /// The subject's plan, with a setting of `factor` under which it has failed. Where the plan leaves
+    /// the factor to chance and fails by chance, one is looked for. Nothing once any cause is confirmed.
+    pub(super) fn failing_with(&mut self, factor: Factor) -> Result<Option<Plan>, Halt> {
+        let Subject { candidate, signature, rate, .. } = self.subject;
+        let can_matter = factor.definition().weight(&self.engine.domain()) > 0.0;
+        if self.found.causes.iter().any(|cause| cause.confirmed) {
+            return Ok(None);
+        } else if candidate.plan.has(factor) {
+            return Ok(Some(candidate.plan.clone()));
+        } else if !(0.02..1.0).contains(rate) || !can_matter {
+            return Ok(None);
+        }
+        let (mut rng, runs) = (self.engine.new_rng(), self.subject.runs_to_see(1e-3, true));
+        let batch = Batch::new(Purpose::Diagnose, "look for a setting that fixes the failure").at_most(runs);
+        let draw = |_, engine: &Engine| {
+            candidate.changed(|plan| factor.definition().sample(plan, &engine.domain(), &mut rng)).request()
+        };
+        let search = |engine: &mut Engine| {
+            engine.find(batch, draw, |it| it.shows(signature).then_some(it.request.plan))
+        };
+        Ok(self.attempt(Effort::Experiment, search)?.flatten())
+    }
+
+    fn is_settled(&self) -> bool {
+        self.found.causes.iter().any(Cause::is_root)
+    }
+}
+
+/// What could go wrong in a run of the target that did not fail, the likeliest first.
+pub fn hazards(engine: &mut Engine, plan: &Plan) -> Result<Vec<Cause>, Halt> {
+    let (links, _) = Links::record(engine, Request::start(plan.clone()))?;
+    if links.modules.is_empty() {
+        engine.note("glibc's loader gave no account of the run, so no hazard can be found");
+    }
+    let scene = causes::Scene { links: &links, owners: &Owners::default(), target: engine.target() };
+    Ok(causes::HAZARDS.iter().flat_map(|list| list(&scene)).collect())
+}

@@ -1,0 +1,260 @@
+//! Launches single trials, waits for them within their timeouts and the deadline, and learns from
+//! each outcome.
+
+use super::timeouts::{Allowance, EMULATION_COST};
+use super::trial::{Purpose, Trial};
+use super::{Engine, Halt, Lesson};
+use crate::exec::{End, Mode, Outcome, Request, Stop, Use, Void};
+use crate::stats::Turn;
+use crate::triage::Verdict;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// How often the wait for an outcome looks at the clock and at interruption.
+const SLICE: Duration = Duration::from_millis(100);
+/// A trial that is no longer needed gets this long to end by itself, and so to clean up after itself.
+const CLEAN_UP: Duration = Duration::from_millis(300);
+/// This many void trials in a row are no longer chance: something voids every trial.
+const MAX_VOIDS: u32 = 50;
+
+pub(super) struct Running {
+    number: u64,
+    purpose: Purpose,
+    request: Request,
+    allowance: Allowance,
+    since: Duration,
+    stopped: bool,
+}
+
+impl Engine<'_> {
+    pub fn idle_job(&self) -> Option<usize> {
+        self.running[..self.jobs()].iter().position(Option::is_none)
+    }
+
+    /// The request of each running trial, and how long it has run.
+    pub fn running(&self) -> impl Iterator<Item = (&Request, Duration)> {
+        self.running.iter().flatten().map(|running| (&running.request, self.now() - running.since))
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.running.iter().any(Option::is_some)
+    }
+
+    pub fn launch(&mut self, job: usize, purpose: Purpose, request: Request) -> Result<(), Halt> {
+        self.launch_with(job, purpose, request, Allowance::Usual)
+    }
+
+    pub(super) fn launch_with(
+        &mut self,
+        job: usize,
+        purpose: Purpose,
+        mut request: Request,
+        allowance: Allowance,
+    ) -> Result<(), Halt> {
+        if request.mode != Mode::Retire {
+            self.keep_deadline()?;
+        }
+        let mut sent = request.instruments;
+        let allow = |wanted: &mut Use, allowed: bool| *wanted = if allowed { *wanted } else { Use::Never };
+        allow(&mut sent.shim, self.can.preload);
+        allow(&mut sent.tracer, self.can.trace);
+        allow(&mut sent.agent, self.can.step);
+        // The trial keeps the request as it was asked for, which is how the ledger will be asked about it.
+        let asked = std::mem::replace(&mut request.instruments, sent);
+        self.executor.submit(job, &request)?;
+        request.instruments = asked;
+        self.launches += 1;
+        let (number, since) = (self.launches, self.now());
+        self.running[job] = Some(Running { number, purpose, request, allowance, since, stopped: false });
+        Ok(())
+    }
+
+    /// The next trial to end, which is logged. Nothing if none is running, or at `until`.
+    pub fn next(&mut self, until: Duration) -> Result<Option<Trial>, Halt> {
+        let trial = self.next_unlogged(until)?;
+        if let Some(trial) = &trial {
+            if trial.purpose == Purpose::AsWritten && trial.failed().is_some() {
+                self.ledger.record(trial);
+            }
+            self.log(trial)?;
+        }
+        Ok(trial)
+    }
+
+    pub(super) fn next_unlogged(&mut self, until: Duration) -> Result<Option<Trial>, Halt> {
+        let trial = self.wait(until.min(self.deadline))?;
+        if trial.is_none() && self.is_busy() {
+            self.keep_deadline()?;
+        }
+        Ok(trial)
+    }
+
+    /// Past the deadline, ends what is running.
+    fn keep_deadline(&mut self) -> Result<(), Halt> {
+        if self.now() < self.deadline {
+            return Ok(());
+        }
+        let overdue = self.timeouts.overdue_after();
+        if self.running().any(|(request, ran)| request.mode == Mode::Start && ran > overdue) {
+            self.note(
+                "time ran out on a trial that was far behind the others, so a hang may have been missed",
+            );
+        }
+        self.abandon()?;
+        Err(Halt::OutOfTime)
+    }
+
+    fn wait(&mut self, until: Duration) -> Result<Option<Trial>, Halt> {
+        while self.is_busy() {
+            if self.observer.is_interrupted() {
+                return Err(Halt::Interrupted);
+            }
+            let ended = self.executor.wait(until.saturating_sub(self.now()).min(SLICE))?;
+            let trial = ended.and_then(|(job, outcome)| Some((job, self.running[job].take()?, outcome)));
+            self.expire_overdue();
+            if let Some((job, running, outcome)) = trial {
+                return self.conclude(job, running, outcome).map(Some);
+            }
+            if self.now() >= until {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn log(&self, trial: &Trial) -> Result<(), Halt> {
+        if trial.failed().is_some() && trial.purpose != Purpose::Setup {
+            self.observer.trial(trial)?;
+        }
+        Ok(())
+    }
+
+    fn expire_overdue(&mut self) {
+        let now = self.now();
+        for (job, running) in self.running.iter_mut().enumerate() {
+            let Some(running) = running.as_mut().filter(|it| !it.stopped && it.request.mode != Mode::Busy)
+            else {
+                continue;
+            };
+            let limit = self.timeouts.limit_for(&running.request.plan, running.allowance);
+            if limit.is_some_and(|limit| now - running.since > limit) {
+                running.stopped = true;
+                self.executor.stop(job, Stop::Expire);
+            }
+        }
+    }
+
+    fn conclude(&mut self, job: usize, running: Running, mut outcome: Outcome) -> Result<Trial, Halt> {
+        let Running { number, purpose, request, .. } = running;
+        let alike = self.running.iter().flatten().filter(|other| other.purpose == purpose);
+        let ended_below = alike.map(|other| other.number).min().unwrap_or(self.launches + 1);
+        let variant = request.variant.as_ref().unwrap_or(&self.original);
+        let verdict = self.triage.judge(&variant.target, &request.plan, &mut outcome);
+        // Another allocator, and what it brings with it, is not the target's.
+        if request.plan.alloc.allocator.is_some() {
+            outcome.libraries.clear();
+        }
+        if !outcome.libraries.is_empty() {
+            self.libraries.entry(variant.id).or_default().extend(outcome.libraries.iter().map(PathBuf::from));
+        }
+        let trial = Trial { job, purpose, turn: Turn { number, ended_below }, request, verdict, outcome };
+        self.learn_from(&trial);
+        self.count_voids(&trial)?;
+        Ok(trial)
+    }
+
+    /// Learns what any trial shows of the target. A resumed run also passes its logged trials here.
+    pub fn learn_from(&mut self, trial: &Trial) {
+        let Trial { purpose, request, outcome, .. } = trial;
+        self.known.add_sites(&outcome.sites);
+        self.known.concurrent |= outcome.concurrent;
+        self.scouted.record(trial);
+        if outcome.own_allocator && std::mem::take(&mut self.can.replace_allocator) {
+            self.note(
+                "the target has its own allocator or an RTLD_DEEPBIND library: the heap is not watched",
+            );
+        }
+        if request.mode != Mode::Start || *purpose == Purpose::Setup || matches!(outcome.end, End::Void(_)) {
+            return;
+        }
+        // A moving average over about eight starts follows a program as shrinking makes it quicker.
+        let is_first = self.timeouts.slowest.is_none();
+        let blend =
+            |mean: Duration| if is_first { outcome.elapsed } else { (mean * 7 + outcome.elapsed) / 8 };
+        self.pace = blend(self.pace);
+        if outcome.end != End::Timeout {
+            let native = outcome.elapsed / if request.plan.cpu.is_some() { EMULATION_COST } else { 1 };
+            self.timeouts.slowest = self.timeouts.slowest.max(Some(native));
+            if *purpose == Purpose::AsWritten || is_first {
+                self.known.typical = blend(self.known.typical);
+            }
+        }
+    }
+
+    fn count_voids(&mut self, trial: &Trial) -> Result<(), Halt> {
+        match trial.verdict {
+            Verdict::Void(Void::Disturbed | Void::SupervisorLost) => self.voids_in_a_row += 1,
+            Verdict::Pass | Verdict::Fail(_) => self.voids_in_a_row = 0,
+            _ => {}
+        }
+        if self.voids_in_a_row > MAX_VOIDS {
+            self.voids_in_a_row = 0;
+            if trial.outcome.end == End::Void(Void::SupervisorLost) || !self.can.trace {
+                let why = "no trial gives a result: the target keeps killing its parent process";
+                return Err(Halt::CannotRun(why.into()));
+            }
+            self.learn(Lesson::CannotTrace);
+            self.note("tracing keeps cutting the target's calls short: going on without native stacks");
+        }
+        Ok(())
+    }
+
+    /// Ends what is running, and returns those trials uncounted. A quick one may finish first.
+    pub fn abandon(&mut self) -> Result<Vec<Trial>, Halt> {
+        let until = self.now() + if self.pace < CLEAN_UP { CLEAN_UP } else { Duration::ZERO };
+        let mut ended = Vec::new();
+        while self.running().any(|(request, _)| request.mode != Mode::Busy)
+            && let Some(trial) = self.wait(until)?
+        {
+            ended.push(trial);
+        }
+        self.cancel(|_| true);
+        while let Some(trial) = self.wait(Duration::MAX)? {
+            ended.push(trial);
+        }
+        Ok(ended)
+    }
+
+    /// Tells the chosen trials to end. Their outcomes still arrive, and are void.
+    pub fn cancel(&mut self, is_chosen: impl Fn(&Request) -> bool) {
+        for (job, running) in self.running.iter_mut().enumerate() {
+            if let Some(running) = running.as_mut().filter(|it| !it.stopped && is_chosen(&it.request)) {
+                running.stopped = true;
+                self.executor.stop(job, Stop::Cancel);
+            }
+        }
+    }
+
+    /// Runs one request on a job. The other jobs must be idle.
+    pub fn run_on(&mut self, job: usize, purpose: Purpose, request: Request) -> Result<Trial, Halt> {
+        self.launch(job, purpose, request)?;
+        self.next(Duration::MAX)?.ok_or(Halt::Interrupted)
+    }
+
+    /// Runs a request once for what its probe finds out.
+    pub fn inspect(&mut self, why: &str, request: Request) -> Result<Trial, Halt> {
+        let began = self.now();
+        let trial = self.run_on(0, Purpose::Setup, request)?;
+        tracing::info!("{why}: 1 run in {:.0?}", self.now() - began);
+        Ok(trial)
+    }
+
+    /// Ends every snapshot, even after the deadline. No trial may be running.
+    pub fn retire(&mut self) -> Result<(), Halt> {
+        for job in 0..self.running.len() {
+            self.launch(job, Purpose::Setup, Request { mode: Mode::Retire, ..Request::default() })?;
+        }
+        while self.wait(Duration::MAX)?.is_some() {}
+        Ok(())
+    }
+}

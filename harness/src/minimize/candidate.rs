@@ -1,0 +1,163 @@
+//! A program and a plan that may show a bug, and what counts as showing it.
+
+use super::origins::Origins;
+use crate::exec::inspect::PythonFrame;
+use crate::exec::{Request, Variant};
+use crate::plan::Plan;
+use crate::target::Target;
+use crate::triage::{Failure, Kind, Signature, telling_frames};
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Candidate {
+    pub variant: Arc<Variant>,
+    pub plan: Plan,
+    /// They lead back to the program in which the bug was first seen.
+    pub origins: Rc<Origins>,
+}
+
+impl Candidate {
+    pub fn new(variant: &Arc<Variant>, plan: Plan) -> Self {
+        Self { variant: variant.clone(), plan, origins: Rc::default() }
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.variant.target
+    }
+
+    pub fn with(&self, plan: Plan) -> Self {
+        Self { plan, ..self.clone() }
+    }
+
+    pub fn changed(&self, change: impl FnOnce(&mut Plan)) -> Self {
+        self.with(self.plan.changed(change))
+    }
+
+    pub fn request(&self) -> Request {
+        Request::start(self.plan.clone()).on(&self.variant)
+    }
+
+    /// The steps that it runs, in order.
+    pub fn sequence(&self) -> Vec<usize> {
+        self.plan.sequence(self.target().steps.len())
+    }
+
+    pub fn is_rewritten(&self) -> bool {
+        self.target().as_script().is_some_and(|script| script.rewritten.is_some())
+    }
+
+    /// The frames of a failure that lie in the script or in a module beside it, innermost first: each
+    /// as the name that a site has for the file, and a line.
+    pub fn local_lines<'f>(&'f self, failure: &'f Failure) -> impl Iterator<Item = (String, u32)> + 'f {
+        let target = self.target();
+        let home = target.as_script().and_then(|script| target.folder.join(&script.path).canonicalize().ok());
+        let local = move |frame: &PythonFrame| {
+            let file = Path::new(&frame.file);
+            let name = match target.is_script(&frame.file) {
+                true => String::new(),
+                false => file
+                    .file_name()
+                    .filter(|_| home.as_deref().map(Path::parent) == Some(file.parent()))?
+                    .to_str()?
+                    .into(),
+            };
+            Some((name, frame.line))
+        };
+        failure.threads.iter().flat_map(|thread| &thread.python).filter_map(local)
+    }
+
+    /// The innermost of those, by its line in the program that the origins lead to.
+    fn origin_of(&self, failure: &Failure) -> Option<(String, u32)> {
+        let (file, line) = self.local_lines(failure).next()?;
+        let line = self.origins.earlier(&file, line);
+        Some((file, line))
+    }
+}
+
+impl PartialEq for Candidate {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.variant, &self.plan) == (&other.variant, &other.plan)
+    }
+}
+
+/// The failure that shrinking must keep.
+pub struct Bug {
+    signature: Signature,
+    likeness: Likeness,
+    origin: Option<(String, u32)>,
+    first_words: Option<String>,
+    /// What it said, where a cut must keep that too.
+    message: Option<String>,
+}
+
+/// What is left of a signature once the names and the text of local Python code may have changed.
+#[derive(PartialEq)]
+struct Likeness {
+    kind: Kind,
+    ending: String,
+    title: String,
+    native: Vec<String>,
+}
+
+impl Likeness {
+    fn of(failure: &Failure) -> Self {
+        let native = telling_frames(failure.frames()).take(2).map(|frame| frame.name());
+        let native = native.filter(|_| failure.kind() == Kind::Crash).collect();
+        Self {
+            kind: failure.kind(),
+            ending: failure.signature.ending.clone(),
+            title: failure.title.clone(),
+            native,
+        }
+    }
+}
+
+impl Bug {
+    pub fn new(example: &Failure, shown_by: &Candidate) -> Self {
+        let (likeness, origin) = (Likeness::of(example), shown_by.origin_of(example));
+        Self {
+            signature: example.signature.clone(),
+            likeness,
+            origin,
+            first_words: example.last_words.clone(),
+            message: None,
+        }
+    }
+
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// From now on an exception must also say the same, if this later failure says what the first did.
+    pub fn keep_message(&mut self, later: &Failure) {
+        let is_steady = later.last_words == self.first_words && later.kind() == Kind::Exception;
+        self.message = later.last_words.as_deref().filter(|_| is_steady).map(without_names);
+    }
+
+    /// Rewriting renames functions and changes the text of lines, which signatures hold. So in a
+    /// rewritten or moved program it is enough that the same statement fails in the same way.
+    pub fn is_shown_by(&self, candidate: &Candidate, failure: &Failure) -> bool {
+        let is_same_statement = || {
+            !candidate.origins.is_empty()
+                && self.origin.is_some()
+                && Likeness::of(failure) == self.likeness
+                && candidate.origin_of(failure) == self.origin
+        };
+        (failure.signature.matches(&self.signature) || is_same_statement())
+            && self
+                .message
+                .as_ref()
+                .is_none_or(|said| failure.last_words.as_deref().map(without_names).as_ref() == Some(said))
+    }
+}
+
+/// A message without the qualified names of functions, which change when one is moved.
+fn without_names(message: &str) -> String {
+    message
+        .split(' ')
+        .filter(|word| !word.contains("()") && !word.contains("<locals>"))
+        .collect::<Vec<_>>()
+        .join(" ")
+}

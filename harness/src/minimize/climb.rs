@@ -1,0 +1,198 @@
+//! Raises the rate: looks for a plan that fails every time.
+//!
+//! A challenger first has to fail a few times in a row, which rejects most at their first run. It is
+//! then measured anew, since the runs that picked it flatter it.
+
+use super::candidate::Candidate;
+use super::minimizer::Minimizer;
+use super::select::{Test, select};
+use crate::engine::{Batch, Engine, Halt, Outcomes, Purpose};
+use crate::plan::{Domain, Plan, Rng};
+use crate::stats::Tally;
+use rand::RngExt;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// The climb ends when this many challengers in a row have brought nothing, and they have taken this
+/// long. With threads there are far more plans worth trying. Tuned on the specimens.
+const PATIENCE: (u32, Duration) = (24, Duration::from_millis(200));
+const PATIENCE_WITH_THREADS: (u32, Duration) = (60, Duration::from_millis(2000));
+/// However quick they are.
+const MOST_CHALLENGERS: u32 = 600;
+/// A failure that no known plan brings back is waited for this long.
+const FOOTHOLD_TIME: Duration = Duration::from_secs(10);
+
+impl Minimizer {
+    /// Starts from plans that have failed, the simplest first. Returns whether the failure came back at all.
+    pub(super) fn climb(&mut self, engine: &mut Engine, known: &[Plan]) -> Result<bool, Halt> {
+        let mut queue: VecDeque<_> = known.iter().cloned().collect();
+        while !self.is_at_top() && self.challenge(engine, &mut queue, |_, _| None)?.is_some() {}
+        if self.best.rate.failures == 0 && !self.find_foothold(engine, known, &mut queue)? {
+            return Ok(false);
+        }
+        if !self.is_at_top() && engine.domain().factors().next().is_some() {
+            engine.ensure_surveyed()?;
+            self.explore(engine, known, queue)?;
+        }
+        if !self.best.is_certain() {
+            self.measure_rate(engine)?;
+        }
+        Ok(true)
+    }
+
+    /// Listed pauses can be shrunk and named, so scattered ones are not the top.
+    fn is_at_top(&self) -> bool {
+        self.best.is_certain() && !self.plan().timing.is_scattered()
+    }
+
+    fn explore(
+        &mut self,
+        engine: &mut Engine,
+        known: &[Plan],
+        mut queue: VecDeque<Plan>,
+    ) -> Result<(), Halt> {
+        let (least, time) = if engine.domain().concurrent { PATIENCE_WITH_THREADS } else { PATIENCE };
+        let (mut tried, mut since, mut rng) = (0, engine.now(), engine.new_rng());
+        while !self.is_at_top() {
+            let best = self.best.candidate.clone();
+            let leads = self.challenge(engine, &mut queue, |engine, domain| {
+                tried += 1;
+                let has_patience = tried <= least || tried <= MOST_CHALLENGERS && engine.now() < since + time;
+                has_patience.then(|| challenger(&best, known, domain, &mut rng))
+            })?;
+            match leads {
+                Some(true) => (tried, since) = (0, engine.now()),
+                Some(false) => {}
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries the queue and then what `draw` gives, until one gets as far as being measured. Returns
+    /// whether that was a clear gain, or nothing if none got so far.
+    fn challenge(
+        &mut self,
+        engine: &mut Engine,
+        queue: &mut VecDeque<Plan>,
+        mut draw: impl FnMut(&Engine, &Domain) -> Option<Plan>,
+    ) -> Result<Option<bool>, Halt> {
+        let (best, rate) = (self.best.candidate.clone(), self.best.rate);
+        // A plan that is no better than the best gets through one time in ten.
+        let length = (0.1_f64.ln() / rate.rate().clamp(0.01, 0.9).ln()).ceil() as u64;
+        let length = if best.plan.timing.is_scattered() { 1 } else { length.min(self.streak(engine)) };
+        let is_heap_damage = self.best.example.is_heap_damage();
+        let is_fit = |plan: &Plan, engine: &Engine| {
+            // A replacement allocator could bring a failure of its own, and few machines have one.
+            (plan.alloc.allocator.is_none() || is_heap_damage)
+                && (rate.failures == 0 || *plan != best.plan)
+                // Any other variant has its order written into it.
+                && (best.variant == *engine.original() || !plan.order.is_reordered())
+                && engine.domain_of(&best.variant).allows(plan)
+        };
+        let mut drawn = Vec::new();
+        let selection = select(
+            engine,
+            "look for a plan that fails more often",
+            (&self.bug, Test::Streak(length)),
+            None,
+            |engine| {
+                let mut plans = std::iter::from_fn(|| {
+                    queue.pop_front().or_else(|| draw(engine, &engine.domain_of(&best.variant)))
+                });
+                drawn.push(plans.find(|plan| is_fit(plan, engine))?);
+                drawn.last().map(|plan| best.with(plan.clone()))
+            },
+        )?;
+        let Some((place, candidate, _)) = selection.accepted else { return Ok(None) };
+        let unjudged =
+            drawn.into_iter().enumerate().filter(|(at, _)| *at != place && !selection.rejected.contains(at));
+        unjudged.rev().for_each(|(_, plan)| queue.push_front(plan));
+        self.weigh(engine, candidate, queue).map(Some)
+    }
+
+    /// Measures a challenger, and takes it if it leads. Returns whether that was a clear gain.
+    fn weigh(
+        &mut self,
+        engine: &mut Engine,
+        candidate: Candidate,
+        queue: &mut VecDeque<Plan>,
+    ) -> Result<bool, Halt> {
+        let (was_scattered, timing) = (self.plan().timing.is_scattered(), &candidate.plan.timing);
+        let handicap = match (was_scattered, timing.is_scattered()) {
+            (true, false) => 0.7,
+            (false, true) => 1.5,
+            _ => 1.0,
+        };
+        let (bar, streak, mut outcomes) =
+            (self.best.rate.rate() * handicap, self.streak(engine), Outcomes::default());
+        let is_known = |tally: Tally| {
+            let is_hopeless =
+                tally.passes() > 0 && (tally.failures + 2) as f64 / ((tally.trials + 2) as f64) < bar;
+            // A scattered plan is only a step on the way to one that lists its pauses.
+            let wanted = if timing.is_scattered() { 4 } else { streak };
+            is_hopeless || tally.trials >= wanted && (tally.passes() == 0 || tally.failures >= 3)
+        };
+        let batch = Batch::new(Purpose::Minimize, "measure that plan").at_most(4 * streak.max(8));
+        engine.sample_anew(batch, &candidate.request(), &mut outcomes, |seen| {
+            is_known(self.tally(&candidate, seen))
+        })?;
+        let known = engine.ledger().outcomes(&candidate.request());
+        if let Some(example) =
+            known.example(|it| self.bug.is_shown_by(&candidate, it) && !it.fired.is_empty())
+        {
+            let listed = candidate.plan.changed(|plan| plan.timing = plan.timing.pinned(&example.fired));
+            let longer = listed.changed(|plan| plan.timing.lengthen());
+            let followers = [listed, longer].into_iter().rev().filter(|plan| *plan != candidate.plan);
+            followers.for_each(|plan| queue.push_front(plan));
+        }
+        let tally = self.tally(&candidate, &outcomes);
+        let is_clear = tally.rate() > 1.25 * bar || tally.passes() == 0;
+        let leads = tally.rate() > bar;
+        if leads {
+            self.best.rate = tally;
+            self.adopt(candidate, &outcomes);
+        }
+        Ok(leads && is_clear)
+    }
+
+    /// For a rare failure: runs the known plans, and others near them, until one fails.
+    fn find_foothold(
+        &mut self,
+        engine: &mut Engine,
+        known: &[Plan],
+        queue: &mut VecDeque<Plan>,
+    ) -> Result<bool, Halt> {
+        let (best, mut trials) = (self.best.candidate.clone(), 0);
+        let found = engine.find(
+            Batch::new(Purpose::Minimize, "bring the failure back").patience(30, FOOTHOLD_TIME),
+            |number, engine| {
+                let plan = &known[number as usize / 2 % known.len()];
+                let nudged = plan.nudged(&engine.domain_of(&best.variant), &mut self.rng);
+                let is_fit = number % 2 == 1
+                    && nudged.order == plan.order
+                    && nudged.alloc.allocator == plan.alloc.allocator;
+                best.with(if is_fit { nudged } else { plan.clone() }).request()
+            },
+            |trial| {
+                trials += 1;
+                trial.failure().filter(|failure| self.bug.is_shown_by(&best, failure))?;
+                Some(best.with(trial.request.plan))
+            },
+        )?;
+        let Some(candidate) = found else { return Ok(false) };
+        self.best.rate = Tally { trials: trials.max(2), failures: 1 };
+        self.adopt(candidate.clone(), &engine.ledger().outcomes(&candidate.request()));
+        self.weigh(engine, candidate, queue).map(|_| true)
+    }
+}
+
+/// Mostly near the best plan, sometimes near another that failed, and sometimes anywhere.
+fn challenger(best: &Candidate, known: &[Plan], domain: &Domain, rng: &mut Rng) -> Plan {
+    match rng.random_range(0..10) {
+        0..2 => Plan::sample(domain, rng)
+            .changed(|plan| (plan.order, plan.cut) = (best.plan.order.clone(), best.plan.cut.clone())),
+        2 => known[rng.random_range(0..known.len())].nudged(domain, rng),
+        _ => best.plan.nudged(domain, rng),
+    }
+}

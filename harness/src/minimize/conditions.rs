@@ -1,0 +1,107 @@
+//! Leaves the fewest conditions: factors, and then the parts of each.
+
+use super::minimizer::{Change, Minimizer};
+use crate::engine::{Engine, Halt};
+use crate::plan::{Factor, Plan};
+
+/// A creator that waits this long has seen its new thread get going, even on a busy machine.
+const HEAD_START_MICROS: u32 = 5000;
+
+impl Minimizer {
+    /// The likely answer is that one factor is enough, so each is tried alone before any is dropped.
+    pub(super) fn drop_factors(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        let plan = self.plan().clone();
+        let mut factors = plan.factors();
+        // Pauses and addresses are the least often enough alone, and the least help to a reader.
+        factors.sort_by_key(|factor| matches!(factor, Factor::Layout | Factor::Hash));
+        let alone = factors.iter().map(|&factor| plan.with_only(factor));
+        let plans: Vec<_> =
+            [plan.unvaried()].into_iter().chain(alone).filter(|it| self.is_fit(engine, it)).collect();
+        let candidates = plans.into_iter().map(|plan| self.best.candidate.with(plan)).collect();
+        if !self.try_first(engine, ("try each factor alone", Change::Conditions), candidates)?
+            && factors.len() > 2
+        {
+            self.try_each(
+                engine,
+                ("drop a factor", Change::Conditions),
+                factors.into_iter().rev(),
+                |best, &factor| {
+                    Some(best.candidate.with(best.candidate.plan.without(factor)))
+                        .filter(|it| !it.plan.factors().is_empty())
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// A cut program that fails with no factor on, where the whole one passes, has a bug of its own.
+    fn is_fit(&self, engine: &Engine, plan: &Plan) -> bool {
+        let as_written = engine.ledger().outcomes(&Default::default()).any();
+        let is_certain_as_written = as_written.passes() == 0 || !self.best.is_certain();
+        engine.domain_of(&self.best.candidate.variant).allows(plan)
+            && (!plan.factors().is_empty() || is_certain_as_written)
+    }
+
+    /// Lets pauses and the watched heap begin after the imports, which makes each later trial quicker.
+    pub(super) fn delay_onset(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        let (best, domain) = (&self.best.candidate, engine.domain());
+        let sequence = best.sequence();
+        let (after, before) =
+            (domain.after_imports(&sequence), best.plan.steps_before_onset(domain.steps.len()));
+        if domain.has_agent() && before.unwrap_or(0) < after {
+            let later = best.changed(|plan| plan.onset = sequence.get(after).copied());
+            self.try_first(engine, ("begin after the imports", Change::Conditions), vec![later])?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn simplify(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        for factor in self.plan().factors() {
+            loop {
+                let simpler = factor.definition().simpler(self.plan()).into_iter();
+                let simpler = simpler
+                    .filter(|plan| self.is_fit(engine, plan))
+                    .map(|plan| self.best.candidate.with(plan));
+                if !self.try_first(engine, ("ask less of a factor", Change::Conditions), simpler.collect())? {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A plan without an onset may need no agent, and so runs where stressrun is not installed.
+    pub(super) fn drop_onset(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        let earlier = self.best.candidate.changed(|plan| plan.onset = None);
+        let is_gain = !Plan { cut: Default::default(), ..earlier.plan.clone() }.needs().shim;
+        self.try_first(
+            engine,
+            ("begin at once", Change::Conditions),
+            is_gain.then_some(earlier).into_iter().collect(),
+        )
+        .map(drop)
+    }
+
+    /// Pauses that only just do their work here would fall short on a busy machine. One CPU stands in
+    /// for that: there a new thread waits until its creator sleeps.
+    pub(super) fn harden_pauses(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        const WAYS: usize = 3;
+        if self.plan().timing.delays.is_empty() {
+            return Ok(());
+        }
+        let longer = self.best.candidate.changed(|plan| plan.timing.lengthen());
+        self.try_first(engine, ("lengthen the pauses", Change::Conditions), vec![longer])?;
+        let best = self.best.candidate.clone();
+        if self.best.is_certain()
+            && self.keeps_rate(engine, &best.changed(|plan| plan.timing.one_cpu = true))?
+        {
+            return Ok(());
+        }
+        let domain = engine.domain_of(&best.variant);
+        let ways = (0..WAYS).map(|_| {
+            best.changed(|plan| plan.timing.give_head_start(HEAD_START_MICROS, &domain, &mut self.rng))
+        });
+        let ways = ways.collect();
+        self.try_first(engine, ("give new threads a head start", Change::Conditions), ways).map(drop)
+    }
+}

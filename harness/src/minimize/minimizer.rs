@@ -1,0 +1,319 @@
+//! The best candidate so far, and the rules by which another takes its place.
+//!
+//! A stage of cuts first runs hastily: one run for each cut while the failure is certain, and as a fork
+//! where that is quicker. Its result is then verified on fresh starts. Only if that fails does the
+//! stage run again, with care.
+
+use super::candidate::{Bug, Candidate};
+use super::controls;
+use super::listing::Listing;
+use super::prefix::Snapshots;
+use super::select::{Forking, Selection, Test, select};
+use crate::engine::{Batch, Engine, Halt, Outcomes, Purpose};
+use crate::plan::{Factor, Plan, Rng};
+use crate::stats::{Decision, SequentialTest, Tally};
+use crate::triage::{Failure, Signature};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// A start that is quicker than this gains too little from being a fork.
+const WORTH_FORKING: Duration = Duration::from_millis(30);
+
+/// A plan that shrinking kept. It was kept because it failed, so its tally flatters it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stage {
+    /// Of the script, or libraries. Zero for a command.
+    pub lines: usize,
+    pub factors: Vec<Factor>,
+    pub tally: Tally,
+}
+
+#[derive(Clone)]
+pub struct Best {
+    pub candidate: Candidate,
+    pub example: Failure,
+    /// Of this candidate, or of a larger one that it has kept up with. No cut lowers it, so many small
+    /// losses cannot wear the rate away.
+    pub rate: Tally,
+    /// Its other failures.
+    pub beside: Vec<Signature>,
+    pub path: Vec<Stage>,
+}
+
+impl Best {
+    pub fn new(candidate: Candidate, example: &Failure, rate: Tally) -> Self {
+        Self { candidate, example: example.clone(), rate, beside: Vec::new(), path: Vec::new() }
+    }
+
+    /// Whether it has failed every time.
+    pub fn is_certain(&self) -> bool {
+        self.rate.failures > 0 && self.rate.passes() == 0
+    }
+}
+
+/// What a candidate changes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    Program,
+    Conditions,
+}
+
+pub struct Minimizer {
+    pub(super) bug: Bug,
+    pub(super) best: Best,
+    pub(super) rng: Rng,
+    /// What a hasty stage that is under way began with: the state to go back to, and the parent for controls.
+    unverified_since: Option<(Best, Candidate)>,
+    /// A hasty stage has been misled, so cuts get several fresh runs.
+    is_careful: bool,
+    /// Rejected cuts are being tried again, so it takes more to reject one.
+    is_second_look: bool,
+    /// The controls that some cut has broken. Every later cut must pass them.
+    guards: Vec<Plan>,
+    snapshots: Snapshots,
+}
+
+impl Minimizer {
+    /// `rate` is what is known of the candidate, which may be nothing.
+    pub fn new(engine: &mut Engine, candidate: Candidate, example: &Failure, rate: Tally) -> Self {
+        Self {
+            bug: Bug::new(example, &candidate),
+            best: Best::new(candidate, example, rate),
+            rng: engine.new_rng(),
+            unverified_since: None,
+            is_careful: false,
+            is_second_look: false,
+            guards: Vec::new(),
+            snapshots: Snapshots::default(),
+        }
+    }
+
+    pub(super) fn plan(&self) -> &Plan {
+        &self.best.candidate.plan
+    }
+
+    pub(super) fn tally(&self, candidate: &Candidate, outcomes: &Outcomes) -> Tally {
+        outcomes.tally(|failure| self.bug.is_shown_by(candidate, failure))
+    }
+
+    /// How many failures in a row count as failing every time. Threads make a rate just below that
+    /// common, and quick runs make more evidence free.
+    pub(super) fn streak(&self, engine: &Engine) -> u64 {
+        match engine.domain().concurrent {
+            true => engine.starts_in(Duration::from_millis(100)).clamp(8, 40),
+            false => engine.starts_in(Duration::from_millis(20)).clamp(3, 12),
+        }
+    }
+
+    /// Rejects cheaply, and accepts with more care the likelier a change is to lower the rate by degrees.
+    pub(super) fn test(&self, engine: &Engine, change: Change) -> Test {
+        let rate = self.best.rate.rate().clamp(1e-4, 0.97);
+        let is_hasty = change == Change::Program && !self.is_careful;
+        match (self.best.is_certain(), is_hasty) {
+            (true, true) => Test::Streak(1),
+            (true, false) => Test::Streak(self.streak(engine) * if self.is_careful { 2 } else { 1 }),
+            // A cut mostly keeps a failure or ends it, whereas a pause that is lost may only halve its rate.
+            (false, _) => Test::Sequential(SequentialTest {
+                high: (rate * 0.8).max(rate * rate),
+                low: (rate / 8.0).max(if is_hasty { 0.2 } else { 0.6 } * rate * rate),
+                odds_for_high: if self.is_careful { 200.0 } else { 30.0 },
+                odds_for_low: if self.is_second_look { 200.0 } else { 12.0 },
+            }),
+        }
+    }
+
+    /// The ledger has the first runs of each cut that `work` tries, so its tests go on from there.
+    pub(super) fn try_again<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.is_second_look = true;
+        let result = work(self);
+        self.is_second_look = false;
+        result
+    }
+
+    /// Takes the first candidate that still shows the bug, about as often.
+    pub(super) fn choose(
+        &mut self,
+        engine: &mut Engine,
+        (why, change): (&'static str, Change),
+        draw: impl FnMut(&Engine) -> Option<Candidate>,
+    ) -> Result<Selection, Halt> {
+        let test = self.test(engine, change);
+        let may_fork = matches!(test, Test::Streak(1))
+            && engine.domain().can_fork()
+            && !engine.is_serial()
+            && engine.pace() > WORTH_FORKING;
+        let Best { candidate: best, example, .. } = &self.best;
+        let forking = may_fork.then_some(Forking { snapshots: &mut self.snapshots, best, example });
+        let mut selection = select(engine, why, (&self.bug, test), forking, draw)?;
+        if let Some((place, candidate, outcomes)) = &selection.accepted {
+            if change == Change::Conditions
+                || controls::broken(engine, &self.guards, candidate, best)?.is_empty()
+            {
+                self.adopt(candidate.clone(), outcomes);
+            } else {
+                selection.rejected.push(*place);
+                selection.accepted = None;
+            }
+        }
+        Ok(selection)
+    }
+
+    /// Tries each of `changes` once, on whatever is best by then. Returns whether any was taken.
+    pub(super) fn try_each<C>(
+        &mut self,
+        engine: &mut Engine,
+        reason: (&'static str, Change),
+        changes: impl IntoIterator<Item = C>,
+        apply: impl Fn(&Best, &C) -> Option<Candidate>,
+    ) -> Result<bool, Halt> {
+        let (mut waiting, mut has_changed): (std::collections::VecDeque<_>, _) =
+            (changes.into_iter().collect(), false);
+        while !waiting.is_empty() {
+            let (best, mut drawn) = (self.best.clone(), Vec::new());
+            let selection = self.choose(engine, reason, |_| {
+                while let Some(change) = waiting.pop_front() {
+                    if let Some(candidate) = apply(&best, &change).filter(|it| *it != best.candidate) {
+                        drawn.push(change);
+                        return Some(candidate);
+                    }
+                }
+                None
+            })?;
+            let accepted = selection.accepted.as_ref().map(|(place, ..)| *place);
+            has_changed |= accepted.is_some();
+            let unjudged = drawn
+                .into_iter()
+                .enumerate()
+                .filter(|(at, _)| Some(*at) != accepted && !selection.rejected.contains(at));
+            unjudged.rev().for_each(|(_, change)| waiting.push_front(change));
+        }
+        Ok(has_changed)
+    }
+
+    /// Takes the first of `candidates` that will do.
+    pub(super) fn try_first(
+        &mut self,
+        engine: &mut Engine,
+        reason: (&'static str, Change),
+        candidates: Vec<Candidate>,
+    ) -> Result<bool, Halt> {
+        let (best, mut seen) = (self.best.candidate.clone(), Vec::new());
+        candidates
+            .into_iter()
+            .filter(|it| *it != best)
+            .for_each(|it| seen.extend((!seen.contains(&it)).then_some(it)));
+        let mut candidates = seen.into_iter();
+        Ok(self.choose(engine, reason, |_| candidates.next())?.accepted.is_some())
+    }
+
+    pub(super) fn adopt(&mut self, candidate: Candidate, outcomes: &Outcomes) {
+        let lines = Listing::new(candidate.target(), &candidate.plan).lines.len();
+        let stage =
+            Stage { lines, factors: candidate.plan.factors(), tally: self.tally(&candidate, outcomes) };
+        let (best, is_it) = (&mut self.best, |failure: &Failure| self.bug.is_shown_by(&candidate, failure));
+        // Of neighbours that would read the same, the last stays.
+        best.path.pop_if(|last| (last.lines, &last.factors) == (stage.lines, &stage.factors));
+        best.path.push(stage);
+        best.beside = outcomes.failures().filter(|it| !is_it(it)).map(|it| it.signature.clone()).collect();
+        let says_less =
+            |example: &&Failure| example.signature.lacks_stack() && !best.example.signature.lacks_stack();
+        if let Some(example) = outcomes.example(is_it).filter(|it| !says_less(it)) {
+            best.example = example.clone();
+        }
+        if self.bug.signature().lacks_stack() && !candidate.is_rewritten() {
+            self.bug = Bug::new(&best.example, &candidate);
+        }
+        best.candidate = candidate;
+    }
+
+    /// Runs a stage of cuts, and makes sure of its result. `parent` is the best candidate as the stage sees it.
+    pub(super) fn cut(
+        &mut self,
+        engine: &mut Engine,
+        parent: Candidate,
+        mut stage: impl FnMut(&mut Self, &mut Engine) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
+        // The second attempt is careful. A third is for a control that only the careful one's result breaks.
+        for _ in 0..3 {
+            self.unverified_since = Some((self.best.clone(), parent.clone()));
+            stage(self, engine)?;
+            if self.verify_cuts(engine)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes back to where the present stage began, unless its cuts hold up on fresh starts.
+    pub(super) fn verify_cuts(&mut self, engine: &mut Engine) -> Result<bool, Halt> {
+        self.snapshots.forget();
+        engine.retire()?;
+        let Some((before, parent)) =
+            self.unverified_since.take().filter(|(it, _)| it.candidate != self.best.candidate)
+        else {
+            return Ok(true);
+        };
+        // If time runs out here, the verified state is what stays.
+        let cut = std::mem::replace(&mut self.best, before);
+        if !self.keeps_rate(engine, &cut.candidate)? {
+            tracing::info!("the cuts do not hold on fresh starts, so they are made again with care");
+            self.is_careful = true;
+            // The rate may never have been as high as it seemed.
+            self.measure_rate(engine)?;
+            return Ok(false);
+        }
+        let has_passing_side = !self.best.is_certain() || cut.candidate.plan != cut.candidate.plan.unvaried();
+        let controls =
+            if has_passing_side { controls::all(&engine.domain(), &cut.candidate.plan) } else { Vec::new() };
+        let broken = controls::broken(engine, &controls, &cut.candidate, &parent)?;
+        if !broken.is_empty() {
+            tracing::info!("the cuts have made a bug of their own, so they are made again with controls");
+            self.guards.extend(broken);
+            return Ok(false);
+        }
+        self.best = cut;
+        Ok(true)
+    }
+
+    /// Whether fresh starts of a candidate show the bug about as often as the best one does.
+    pub(super) fn keeps_rate(&self, engine: &mut Engine, candidate: &Candidate) -> Result<bool, Halt> {
+        let test = match self.test(engine, Change::Conditions) {
+            // Pauses are retuned after the cuts, so with threads a few passes are no reason to go back.
+            Test::Streak(_) if engine.domain().concurrent => Test::Sequential(SequentialTest {
+                high: 0.9,
+                low: 0.4,
+                odds_for_high: 50.0,
+                odds_for_low: 20.0,
+            }),
+            test => test,
+        };
+        let decide = |outcomes: &Outcomes| test.decide(self.tally(candidate, outcomes));
+        let batch = Batch::new(Purpose::Minimize, "verify the result on fresh starts");
+        let outcomes = engine.sample(batch, &candidate.request(), |outcomes| decide(outcomes).is_some())?;
+        Ok(decide(&outcomes) == Some(Decision::High))
+    }
+
+    /// Measures the best candidate on new runs. The best of many measurements is too high, and against
+    /// it every harmless cut would look like a loss.
+    pub(super) fn measure_rate(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        /// They fix a rate to within about a third.
+        const FAILURES: u64 = 10;
+        let (candidate, mut outcomes) = (self.best.candidate.clone(), Outcomes::default());
+        let (streak, most) =
+            (self.streak(engine) * 2, (4.0 * FAILURES as f64 / self.best.rate.rate().max(0.005)) as u64);
+        let batch =
+            Batch::new(Purpose::Minimize, "measure the rate that cuts must keep").at_most(most.max(streak));
+        engine.sample_anew(batch, &candidate.request(), &mut outcomes, |outcomes| {
+            let tally = self.tally(&candidate, outcomes);
+            tally.trials >= streak && (tally.failures >= FAILURES || tally.passes() == 0)
+        })?;
+        let anew = self.tally(&candidate, &outcomes);
+        if anew.failures >= 3 {
+            self.best.rate = anew
+        } else {
+            self.best.rate += anew
+        }
+        self.adopt(candidate, &outcomes);
+        Ok(())
+    }
+}

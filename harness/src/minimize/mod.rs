@@ -1,0 +1,235 @@
+//! Shrinks a failure that may be a matter of chance: it raises the rate first, and then cuts.
+//!
+//! Each stage tries the likely answer before the general search, and stops when it has nothing left
+//! to try. None is given a share of the time.
+
+mod candidate;
+mod climb;
+mod conditions;
+mod controls;
+mod imports;
+mod listing;
+mod minimizer;
+mod needs;
+mod origins;
+mod prefix;
+mod rewrite;
+mod rewriter;
+mod select;
+mod steps;
+
+pub use candidate::Candidate;
+pub use imports::log_imports;
+pub use listing::Listing;
+pub use minimizer::{Best, Stage};
+pub use needs::{Condition, Measurement, Need, measure};
+pub use origins::Origins;
+
+use crate::engine::{Batch, Engine, Halt, Purpose};
+use crate::findings::Finding;
+use crate::plan::{Factor, Plan};
+use crate::stats::Tally;
+use crate::triage::{Failure, Kind};
+use candidate::Bug;
+use minimizer::Minimizer;
+use std::time::Duration;
+
+/// Raising the rate and simplifying can each make way for the other, but seldom more often than this.
+const POLISHES: usize = 3;
+
+pub struct Minimized {
+    pub best: Best,
+    /// The last stage that still runs the user's own text, with steps left out and moved.
+    pub unrewritten: Best,
+    /// The order is written into a saved script, so it is tested here and not with the other factors.
+    pub order: Option<Condition>,
+    /// False if time ran out first.
+    pub is_complete: bool,
+}
+
+impl Minimized {
+    /// For a failure that did not come back: its first plan, uncut.
+    pub fn as_found(engine: &Engine, finding: &Finding) -> Self {
+        let candidate =
+            Candidate::new(engine.original(), finding.plans().into_iter().next().unwrap_or_default());
+        let best = Best::new(candidate, &finding.example, Tally::default());
+        Self { unrewritten: best.clone(), best, order: None, is_complete: false }
+    }
+}
+
+/// Nothing if the failure could not be brought back. When `limit` has passed, the best so far is
+/// verified and returned.
+pub fn minimize(engine: &mut Engine, finding: &Finding, limit: Duration) -> Result<Option<Minimized>, Halt> {
+    let plans = finding.plans();
+    let first = Candidate::new(engine.original(), plans.first().cloned().unwrap_or_default());
+    let mut minimizer = Minimizer::new(engine, first, &finding.example, Tally::default());
+    let (mut unrewritten, mut order) = (None, None);
+    let search = |engine: &mut Engine| {
+        // A run that was resumed or loaded has not seen the target's threads yet.
+        if !engine.has_run_target() {
+            engine.ensure_scouted()?;
+        }
+        if !minimizer.climb(engine, &plans)? {
+            return Ok(false);
+        }
+        let mut opened = minimizer.cut_steps_and_conditions(engine)?;
+        if minimizer.plan().has(Factor::Order) {
+            order = Some(needs::need(
+                engine,
+                &minimizer.best.candidate,
+                minimizer.bug.signature(),
+                Factor::Order,
+            )?);
+        }
+        unrewritten = Some(minimizer.best.clone());
+        minimizer.rewrite(engine)?;
+        if minimizer.best.candidate.is_rewritten() {
+            minimizer.cut(engine, minimizer.best.candidate.clone(), |this, engine| {
+                this.open_imports(engine, &mut opened)
+            })?;
+        }
+        minimizer.polish(engine).map(|()| true)
+    };
+    let is_complete = match engine.within(limit, search)? {
+        Some(false) => return Ok(None),
+        Some(true) => true,
+        None => engine.within(Duration::MAX, |engine| minimizer.verify_cuts(engine)).map(|_| false)?,
+    };
+    let best = minimizer.best;
+    let unrewritten = unrewritten.filter(|_| best.candidate.is_rewritten()).unwrap_or_else(|| best.clone());
+    let order = describe_order(engine, &unrewritten.candidate, &best.candidate, order);
+    Ok(Some(Minimized { best, unrewritten, order, is_complete }))
+}
+
+/// It leaves out the imports that rewriting has dropped since.
+fn describe_order(
+    engine: &Engine,
+    ordered: &Candidate,
+    last: &Candidate,
+    need: Option<Need>,
+) -> Option<Condition> {
+    let (steps, text) = (&ordered.target().steps, Listing::new(last.target(), &last.plan).text());
+    let is_gone = |&step: &usize| !text.contains(&ordered.plan.source(step, steps));
+    let left =
+        ordered.plan.changed(|plan| plan.cut.dropped.extend(ordered.sequence().into_iter().filter(is_gone)));
+    let plan = [&left, &ordered.plan].into_iter().find(|plan| plan.has(Factor::Order))?;
+    let phrases = Factor::Order.definition().describe(plan, &engine.domain());
+    Some(Condition { factor: Factor::Order, phrases, evidence: need.filter(Need::is_shown) })
+}
+
+/// What became of a failure when its script was saved in another place.
+pub enum Carried {
+    /// It fails under this plan, which may have had to change.
+    Fails(Box<Best>),
+    /// The script fails in another way every time, as when it lacks a file.
+    LacksSomething,
+    Passes,
+}
+
+/// Checks that a saved script fails about as often as `best` did, since moving a script changes its heap
+/// and more. If it does not, this looks for a plan under which it does.
+pub fn carry_over(engine: &mut Engine, saved: Candidate, best: &Best) -> Result<Carried, Halt> {
+    let mut minimizer = Minimizer::new(engine, saved.clone(), &best.example, best.rate);
+    minimizer.bug = Bug::new(&best.example, &best.candidate);
+    let keeps_rate = minimizer.keeps_rate(engine, &saved)?;
+    let seen = engine.ledger().outcomes(&saved.request());
+    if keeps_rate {
+        minimizer.adopt(saved, &seen);
+        return Ok(Carried::Fails(minimizer.best.into()));
+    }
+    let is_other =
+        |failure: &Failure| failure.kind() != Kind::Crash && !minimizer.bug.is_shown_by(&saved, failure);
+    if seen.tally(is_other).passes() == 0 {
+        return Ok(Carried::LacksSomething);
+    }
+    minimizer.best.rate = Tally::default();
+    if !minimizer.climb(engine, &[saved.plan])? {
+        return Ok(Carried::Passes);
+    }
+    minimizer.simplify(engine)?;
+    minimizer.polish(engine).map(|()| Carried::Fails(minimizer.best.into()))
+}
+
+/// For a finding that was too rare to confirm: a plan that shows it more often, if there is one.
+pub fn sharpen(engine: &mut Engine, finding: &Finding) -> Result<Option<Plan>, Halt> {
+    let mut minimizer = Minimizer::new(
+        engine,
+        Candidate::new(engine.original(), Plan::default()),
+        &finding.example,
+        Tally::default(),
+    );
+    Ok(minimizer.climb(engine, &finding.plans())?.then(|| minimizer.plan().clone()))
+}
+
+impl Minimizer {
+    /// Returns the text of the imports that have been opened as far as they go.
+    fn cut_steps_and_conditions(&mut self, engine: &mut Engine) -> Result<Vec<String>, Halt> {
+        // Factors go first, since a watched heap or many pauses make every later trial slower.
+        self.drop_factors(engine)?;
+        self.delay_onset(engine)?;
+        let mut opened = Vec::new();
+        if !engine.domain().can.step || engine.target().steps.is_empty() {
+            return self.simplify(engine).map(|()| opened);
+        }
+        if engine.domain().concurrent {
+            // The controls hold threads at the places that scouting finds.
+            engine.ensure_scouted()?;
+        }
+        // With no control to catch it, dropping a statement that a check depends on would make the check
+        // fail by itself. The rewriter can tell which those are.
+        let is_unguarded =
+            self.best.is_certain() && self.plan().factors().iter().all(|&it| it == Factor::Order);
+        let spares = is_unguarded && engine.domain().has_agent() && is_check(&self.best.example);
+        self.cut(engine, self.best.candidate.clone(), |this, engine| this.drop_steps(engine, spares))?;
+        self.simplify(engine)?;
+        self.cut(engine, self.best.candidate.clone(), |this, engine| {
+            opened.clear();
+            this.open_imports(engine, &mut opened)
+        })?;
+        Ok(opened)
+    }
+
+    /// Makes sure of the rate on more runs, raises it if it has sunk, and leaves the fewest conditions.
+    fn polish(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        self.drop_onset(engine)?;
+        self.harden_pauses(engine)?;
+        for _ in 0..POLISHES {
+            let before = self.best.candidate.clone();
+            if self.best.is_certain() && self.is_still_certain(engine)? {
+                break;
+            } else if self.best.is_certain() {
+                self.measure_rate(engine)?;
+                self.best.rate += Tally { trials: 1, failures: 0 };
+            } else if !engine.domain().concurrent {
+                break;
+            }
+            self.climb(engine, std::slice::from_ref(&before.plan))?;
+            if self.best.candidate == before {
+                break;
+            }
+            self.drop_factors(engine)?;
+            self.simplify(engine)?;
+            self.harden_pauses(engine)?;
+        }
+        Ok(())
+    }
+
+    /// Threads can leave a rate just short of certain, which only more runs show.
+    fn is_still_certain(&self, engine: &mut Engine) -> Result<bool, Halt> {
+        let (best, runs) =
+            (&self.best.candidate, self.streak(engine) * if engine.domain().concurrent { 3 } else { 1 });
+        let batch = Batch::new(Purpose::Minimize, "make sure that it fails every time").at_most(runs);
+        let batch = batch.patience(self.streak(engine), Duration::from_secs(1));
+        let seen = engine.sample(batch, &best.request(), |seen| self.tally(best, seen).passes() > 0)?;
+        Ok(self.tally(best, &seen).passes() == 0)
+    }
+}
+
+/// Whether Python code decided to fail, as opposed to native code crashing under it.
+fn is_check(failure: &Failure) -> bool {
+    let is_own_abort = failure
+        .frames()
+        .iter()
+        .any(|frame| frame.function.as_deref().is_some_and(|it| it.starts_with("os_abort")));
+    failure.kind() != Kind::Crash || is_own_abort
+}

@@ -1,0 +1,144 @@
+//! Shrinks inside statements and local modules, with the versions that the rewriter proposes.
+
+use super::candidate::Candidate;
+use super::listing::Listing;
+use super::minimizer::{Change, Minimizer};
+use super::origins::Origins;
+use super::rewriter::{Program, Rewriter, Start};
+use crate::engine::{Engine, Halt};
+use crate::exec::Variant;
+use crate::plan::site::Point;
+use crate::plan::{Factor, Plan};
+use crate::target::{self, Script, Target};
+use crate::triage::Kind;
+use std::io;
+
+/// The best candidate written out as one script, which is what the rewriter starts from.
+struct Base {
+    target: Target,
+    script: Script,
+    /// By the listing's lines.
+    plan: Plan,
+    /// The first line of each step that runs before the plan's onset.
+    before_onset: Option<Vec<u32>>,
+    origins: Origins,
+}
+
+impl Base {
+    fn candidate(&self, program: Program) -> Candidate {
+        let mut origins = Origins::of_script(program.origins);
+        let mut modules = std::collections::BTreeMap::new();
+        for (name, module) in program.modules {
+            origins.insert(name.clone(), module.origins);
+            modules.insert(name, module.text);
+        }
+        let onset = self.before_onset.as_ref().map(|early| {
+            let is_early = |step: &&target::Step| early.contains(&origins.earlier("", step.line));
+            program.steps.iter().take_while(is_early).count().min(program.steps.len().saturating_sub(1))
+        });
+        let plan = self.plan.changed(|plan| {
+            plan.onset = onset;
+            origins.move_pauses(plan);
+        });
+        let script = target::Program::Script(Script { rewritten: Some(modules), ..self.script.clone() });
+        let variant = Variant::new(Target { program: script, steps: program.steps, ..self.target.clone() });
+        Candidate { variant, plan, origins: origins.through(&self.origins).into() }
+    }
+}
+
+impl Minimizer {
+    pub(super) fn rewrite(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        let best = self.best.candidate.clone();
+        let Some(script) = best.target().as_script().filter(|_| engine.domain().can.step) else {
+            return Ok(());
+        };
+        let listing = Listing::new(best.target(), &best.plan);
+        let origins = Origins::of_script(listing.lines.iter().map(|(number, _)| *number).collect());
+        let plan = best.plan.without(Factor::Order).changed(|plan| {
+            plan.cut = Default::default();
+            origins.move_pauses(plan);
+        });
+        let start = self.start(engine, script, &listing, &origins, &plan);
+        if !start.check_is_guarded {
+            self.bug.keep_message(&self.best.example);
+        }
+        let (mut rewriter, whole) = match Rewriter::start(&script.python, &start) {
+            Ok(started) => started,
+            Err(error) => return Ok(give_up(engine, &error)),
+        };
+        let early = best.plan.steps_before_onset(best.target().steps.len());
+        let before_onset = early.map(|count| whole.steps.iter().take(count).map(|step| step.line).collect());
+        let target = Target { steps: Vec::new(), ..best.target().clone() };
+        let base = Base { target, script: script.clone(), plan, before_onset, origins };
+        self.cut(engine, base.candidate(whole), |this, engine| {
+            match this.follow(engine, &mut rewriter, &base)? {
+                Ok(()) => Ok(()),
+                Err(error) => Ok(give_up(engine, &error)),
+            }
+        })
+    }
+
+    fn start(
+        &self,
+        engine: &Engine,
+        script: &Script,
+        listing: &Listing,
+        origins: &Origins,
+        plan: &Plan,
+    ) -> Start {
+        let (best, example) = (&self.best.candidate, &self.best.example);
+        let failing = best
+            .local_lines(example)
+            .filter_map(|(file, line)| Some((file.clone(), origins.later(&file, line)?)));
+        let file =
+            best.target().folder.join(&script.path).canonicalize().ok().filter(|_| !script.is_inline());
+        Start {
+            script: listing.text(),
+            argv: script.own_args().into(),
+            folder: file.and_then(|file| Some(file.parent()?.into())),
+            failing: failing.collect(),
+            exception: (example.kind() == Kind::Exception).then(|| example.title.clone()),
+            pinned: plan
+                .timing
+                .delays_at(Point::Line)
+                .map(|it| (it.site.module.clone(), it.site.offset as u32))
+                .collect(),
+            check_is_guarded: !self.best.is_certain() || !plan.factors().is_empty(),
+            concurrent: engine.domain().concurrent,
+        }
+    }
+
+    /// Tries what the rewriter proposes, from the whole program on, until it has nothing left. The inner
+    /// error is the rewriter's own.
+    fn follow(
+        &mut self,
+        engine: &mut Engine,
+        rewriter: &mut Rewriter,
+        base: &Base,
+    ) -> Result<io::Result<()>, Halt> {
+        let (mut rejected, mut result) = (Vec::new(), rewriter.accept(0));
+        while result.is_ok() {
+            let mut ids = Vec::new();
+            let selection = self.choose(engine, ("rewrite the script", Change::Program), |_| {
+                let program = rewriter.next(&std::mem::take(&mut rejected)).unwrap_or_else(|error| {
+                    result = Err(error);
+                    None
+                })?;
+                ids.push(program.id);
+                Some(base.candidate(program))
+            })?;
+            rejected.extend(selection.rejected.iter().map(|&place| ids[place]));
+            match selection.accepted {
+                Some((place, ..)) => result = rewriter.accept(ids[place]),
+                None if ids.is_empty() => break,
+                None => {}
+            }
+        }
+        Ok(result)
+    }
+}
+
+fn give_up(engine: &mut Engine, error: &io::Error) {
+    engine
+        .note(format!("the script was not shrunk inside its statements, since rewriting it failed: {error}"));
+}

@@ -1,0 +1,110 @@
+//! What plans are drawn from: a view of the target, the user's choices, what can be done to the
+//! target here, and what has been learned about it.
+
+use super::capabilities::Capabilities;
+use super::choices::Choices;
+use super::knowledge::Knowledge;
+use super::{Factor, Plan};
+use crate::target::{Program, Step, StepKind, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Script,
+    Command,
+    Libraries,
+}
+
+#[derive(Clone, Copy)]
+pub struct Domain<'a> {
+    pub family: Family,
+    /// With the dependencies that were learned by running.
+    pub steps: &'a [Step],
+    pub choices: &'a Choices,
+    pub can: &'a Capabilities,
+    pub known: &'a Knowledge,
+    /// Whether the trial will have a second thread or process. A fork has lost its parent's threads.
+    pub concurrent: bool,
+}
+
+impl<'a> Domain<'a> {
+    pub fn new(
+        target: &'a Target,
+        choices: &'a Choices,
+        can: &'a Capabilities,
+        known: &'a Knowledge,
+    ) -> Self {
+        let family = match target.program {
+            Program::Script(_) => Family::Script,
+            Program::Command { .. } => Family::Command,
+            Program::Libraries(_) => Family::Libraries,
+        };
+        Self { family, steps: &target.steps, choices, can, known, concurrent: known.concurrent }
+    }
+
+    /// Whether the user allows the factor to be varied.
+    pub fn varies(&self, factor: Factor) -> bool {
+        self.choices.vary.contains(&factor)
+    }
+
+    /// The factors that are allowed and can matter to this target.
+    pub fn factors(&self) -> impl Iterator<Item = Factor> {
+        self.choices.vary.iter().copied().filter(|factor| factor.definition().weight(self) > 0.0)
+    }
+
+    /// Whether a plan that was drawn earlier keeps to what has been learned since.
+    pub fn allows(&self, plan: &Plan) -> bool {
+        Factor::ALL.iter().all(|factor| factor.definition().is_allowed(plan, self))
+    }
+
+    /// Whether the agent runs the target.
+    pub fn has_agent(&self) -> bool {
+        self.family == Family::Script && self.can.step
+    }
+
+    pub fn can_fork(&self) -> bool {
+        self.can.preload && self.can.step
+    }
+
+    pub fn can_watch_heap(&self) -> bool {
+        self.can.preload && self.can.replace_allocator && self.varies(Factor::Alloc)
+    }
+
+    /// The position in `sequence` after its last import.
+    pub fn after_imports(&self, sequence: &[usize]) -> usize {
+        after_imports(sequence, self.steps)
+    }
+
+    /// The same, with other knowledge of the target.
+    pub fn knowing(self, known: &'a Knowledge) -> Self {
+        Self { known, concurrent: known.concurrent, ..self }
+    }
+
+    /// A copy that stays as it is while the engine goes on learning.
+    pub fn frozen(&self) -> FrozenDomain {
+        let (steps, choices, can) = (self.steps.into(), self.choices.clone(), self.can.clone());
+        FrozenDomain { family: self.family, steps, choices, can, known: self.known.clone() }
+    }
+}
+
+/// The position in `sequence` after its last import, or that of its last step if that is an import.
+pub fn after_imports(sequence: &[usize], steps: &[Step]) -> usize {
+    let last = sequence.iter().rposition(|&step| steps[step].kind == StepKind::Import);
+    last.map_or(0, |last| (last + 1).min(sequence.len() - 1))
+}
+
+/// A domain that owns its parts.
+#[derive(Clone)]
+pub struct FrozenDomain {
+    family: Family,
+    steps: Vec<Step>,
+    choices: Choices,
+    can: Capabilities,
+    known: Knowledge,
+}
+
+impl FrozenDomain {
+    pub fn get(&self) -> Domain<'_> {
+        let Self { family, steps, choices, can, known } = self;
+        Domain { family: *family, steps, choices, can, known, concurrent: known.concurrent }
+    }
+}

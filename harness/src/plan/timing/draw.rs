@@ -1,0 +1,195 @@
+//! Draws where and for how long threads are paused.
+//!
+//! The weights and lengths were tuned on the race specimens in `targets/`, on two cores.
+
+use super::{Delay, MAX_BREAKPOINTS, MAX_MICROS, Scatter, Stall, Timing};
+use crate::plan::site::{Call, Point, Site};
+use crate::plan::{Domain, Rng, log_uniform, pick};
+use rand::RngExt;
+use rand::seq::{IndexedRandom, IteratorRandom};
+
+impl Timing {
+    /// Makes a creator wait for its new threads to get going, which on a busy machine they do late.
+    /// The other pauses are made to outlast that wait.
+    pub fn give_head_start(&mut self, micros: u32, domain: &Domain, rng: &mut Rng) {
+        let is_creation = |site: &&Site| matches!(site.point, Point::After(Call::ThreadCreate | Call::Fork));
+        let creations = domain.known.sites.keys().filter(is_creation).filter(|_| domain.can.preload);
+        // A fork that follows the threads is less often where they need the time.
+        let forks_too = rng.random_bool(0.3)
+            || !creations.clone().any(|site| site.point == Point::After(Call::ThreadCreate));
+        let Some(site) =
+            creations.filter(|site| forks_too || site.point != Point::After(Call::Fork)).choose(rng)
+        else {
+            return;
+        };
+        self.delays.retain(|delay| delay.site != *site);
+        self.delays.iter_mut().for_each(|delay| delay.micros = (delay.micros + 3 * micros).min(MAX_MICROS));
+        let last = domain.known.sites[site].visits.max(1);
+        self.delays.push(Delay {
+            site: site.clone(),
+            visit: (last == 1 || rng.random_bool(0.7)).then_some(last),
+            micros,
+        });
+    }
+
+    /// Changes one pause, or adds another.
+    pub(super) fn nudge(&mut self, domain: &Domain, rng: &mut Rng) {
+        let other = Self::sample(domain, rng);
+        if self.delays.is_empty() {
+            return *self = other;
+        }
+        let at = rng.random_range(0..self.delays.len());
+        let delay = &mut self.delays[at];
+        match rng.random_range(0..16) {
+            8 | 9 => delay.site = neighbour(&delay.site, domain, rng),
+            10 | 11 => drop(self.delays.remove(at)),
+            0 | 1 => delay.micros = (delay.micros * 3).min(MAX_MICROS),
+            4 | 5 => self.give_head_start(log_uniform(700, 4000, rng), domain, rng),
+            6 | 7 => {
+                self.delays.iter_mut().for_each(|delay| delay.micros = (delay.micros * 3).min(MAX_MICROS))
+            }
+            2 => delay.visit = pick(&[None, Some(1), delay.visit.map(|visit| visit + 1)], rng),
+            3 => (self.one_cpu, self.switch_micros) = (!self.one_cpu, other.switch_micros),
+            // A second pause elsewhere often settles an ordering that the first leaves to chance.
+            _ => {
+                self.delays.extend(other.delays.into_iter().take(2));
+                (self.calls, self.lines) = (other.calls, other.lines);
+            }
+        }
+    }
+
+    pub(super) fn sample(domain: &Domain, rng: &mut Rng) -> Self {
+        let script = domain.has_agent();
+        let mut timing = Self {
+            one_cpu: rng.random_bool(0.15),
+            switch_micros: (script && rng.random_bool(0.3)).then(|| log_uniform(1, 1000, rng)),
+            ..Self::default()
+        };
+        let (instructions, calls): (Vec<_>, Vec<_>) =
+            domain.known.sites.keys().partition(|site| site.point == Point::Instruction);
+        let calls: Vec<_> = calls.into_iter().filter(|site| site.point != Point::Line).collect();
+        // Threads that share no wrapped lock meet in their own code, as Rust's do.
+        let locks_are_seen = calls.iter().any(|site| {
+            domain.known.sites[*site].shared && matches!(site.point, Point::Before(Call::MutexLock))
+        });
+        let is_rare = |site: &&Site| {
+            let seen = &domain.known.sites[*site];
+            seen.shared && seen.visits <= 3 && matches!(site.point, Point::Before(_))
+        };
+        let rare: Vec<_> = calls.iter().copied().filter(is_rare).collect();
+        let weight = |possible: bool, weight: f64| if possible { weight } else { 0.0 };
+        let strategies = [
+            (Strategy::None, 0.5),
+            (Strategy::Scatter, weight(domain.can.preload, 3.0)),
+            (Strategy::Calls, weight(domain.can.preload && !calls.is_empty(), 3.0)),
+            (
+                Strategy::Instructions,
+                weight(domain.can.trace && !instructions.is_empty(), if locks_are_seen { 3.0 } else { 6.0 }),
+            ),
+            (Strategy::Interleave, weight(domain.can.preload && rare.len() > 2, 2.0)),
+            (Strategy::Stall, weight(domain.can.trace, 0.7)),
+            (Strategy::Lines, weight(script, 3.0)),
+        ];
+        match strategies
+            .choose_weighted(rng, |(_, weight)| *weight)
+            .map_or(Strategy::None, |(strategy, _)| *strategy)
+        {
+            Strategy::None => {}
+            Strategy::Scatter => timing.calls = Some(Scatter::sample(calls.len().max(10), domain, rng)),
+            Strategy::Lines => timing.lines = Some(Scatter::sample(24, domain, rng)),
+            Strategy::Calls => timing.delays = aim(&calls, pick(&[1, 2, 2, 3, 4], rng), domain, rng),
+            Strategy::Instructions => {
+                timing.delays = aim(&instructions, pick(&[1, 1, 2, 3, MAX_BREAKPOINTS], rng), domain, rng)
+            }
+            Strategy::Interleave => timing.delays = interleave(&rare, domain, rng),
+            Strategy::Stall => {
+                let after_micros =
+                    log_uniform(20, domain.known.typical.as_micros().min(60_000_000) as u32, rng);
+                timing.stall =
+                    Some(Stall { after_micros, choice: rng.random(), micros: length(domain, rng) });
+            }
+        }
+        if !timing.delays.is_empty() && rng.random_bool(0.6) {
+            timing.give_head_start(log_uniform(700, 4000, rng), domain, rng);
+        }
+        // A thread that outlives `main` needs the process to linger before it can do harm.
+        if domain.can.preload && rng.random_bool(0.3) {
+            let micros = (2 * length(domain, rng)).min(MAX_MICROS);
+            timing.delays.push(Delay { site: Site::end_of_exit(), visit: Some(1), micros });
+        }
+        timing
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Strategy {
+    None,
+    Scatter,
+    Calls,
+    Instructions,
+    Interleave,
+    Stall,
+    Lines,
+}
+
+/// A pause has to outlast what the other thread still has to do, which takes longer in a slow target.
+fn length(domain: &Domain, rng: &mut Rng) -> u32 {
+    let longest = (domain.known.typical.as_micros() / 2).clamp(8000, MAX_MICROS.into());
+    log_uniform(400, longest as u32, rng)
+}
+
+/// Draws sites that threads share, and sites that are seldom visited, more often than the rest.
+fn aim(sites: &[&Site], count: usize, domain: &Domain, rng: &mut Rng) -> Vec<Delay> {
+    let weight = |site: &&Site| {
+        let seen = &domain.known.sites[*site];
+        (if seen.shared { 12.0 } else { 1.0 }) / f64::from(seen.visits.max(1)).powf(0.25)
+    };
+    let chosen: Vec<_> = sites.sample_weighted(rng, count, weight).into_iter().flatten().collect();
+    let delay = |site: &&Site| {
+        let visits = domain.known.sites[*site].visits.max(1);
+        let visit = match rng.random_range(0..8) {
+            0..3 => Some(1),
+            3 => Some(visits),
+            4 if visits > 1 => None,
+            4 | 5 => Some(rng.random_range(1..=visits)),
+            _ => Some(log_uniform(1, visits, rng)),
+        };
+        Delay { site: (*site).clone(), visit, micros: length(domain, rng) }
+    };
+    chosen.into_iter().map(delay).collect()
+}
+
+/// Pauses at many seldom-visited sites at once, each for a like time. That shuffles the threads'
+/// critical sections among one another, which finds a bug that needs several orderings together.
+fn interleave(sites: &[&Site], domain: &Domain, rng: &mut Rng) -> Vec<Delay> {
+    const MOST: usize = 12;
+    let longest = length(domain, rng).clamp(1500, 8000);
+    let chosen: Vec<_> = sites.sample(rng, MOST).collect();
+    let delay = |site: &&Site| {
+        let visit = Some(rng.random_range(1..=domain.known.sites[*site].visits.max(1)));
+        Delay { site: (*site).clone(), visit, micros: rng.random_range(100..=longest) }
+    };
+    chosen.into_iter().map(delay).collect()
+}
+
+/// A site a little earlier or later in the same code, or else the same one.
+fn neighbour(site: &Site, domain: &Domain, rng: &mut Rng) -> Site {
+    let is_alike =
+        |other: &&Site| other.module == site.module && other.thread == site.thread && *other != site;
+    let earlier = domain.known.sites.range(..site).map(|(other, _)| other).rev().filter(is_alike).take(2);
+    let later = domain.known.sites.range(site..).map(|(other, _)| other).filter(is_alike).take(3);
+    earlier.chain(later).choose(rng).unwrap_or(site).clone()
+}
+
+impl Scatter {
+    /// Aims at a handful of delays among about `sites` sites.
+    fn sample(sites: usize, domain: &Domain, rng: &mut Rng) -> Self {
+        let share = (log_uniform(2, 16, rng) << 16) / sites.min(1 << 16) as u32;
+        Self {
+            seed: rng.random(),
+            share: share.min(1 << 15),
+            micros: length(domain, rng).max(1500),
+            later: rng.random_bool(0.4),
+        }
+    }
+}

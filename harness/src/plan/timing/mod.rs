@@ -1,0 +1,236 @@
+//! The `timing` factor: pauses of single threads, CPU affinity and Python's switch interval.
+//!
+//! Scattered delays and stalls search at random, and need to know nothing of the target. Listed
+//! delays aim at known sites, and are what a failure is pinned down to.
+
+mod draw;
+mod recast;
+
+use super::site::{Point, Role, Site};
+use super::{Definition, Domain, Needs, Plan, Rng, is_default};
+use serde::{Deserialize, Serialize};
+
+/// The processor has four debug registers.
+pub const MAX_BREAKPOINTS: usize = 4;
+/// The longest pause. A correct program must not mistake one for a timeout.
+pub const MAX_MICROS: u32 = 50_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timing {
+    #[serde(skip_serializing_if = "is_default")]
+    pub one_cpu: bool,
+    /// `sys.setswitchinterval`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub switch_micros: Option<u32>,
+    /// Over the wrapped calls.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls: Option<Scatter>,
+    /// Over the lines of the user's own Python code.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lines: Option<Scatter>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stall: Option<Stall>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub delays: Vec<Delay>,
+}
+
+/// Delays at a seeded share of whatever sites the trial reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scatter {
+    pub seed: u32,
+    /// Out of 65,536.
+    pub share: u32,
+    pub micros: u32,
+    /// Whether later visits to a site may be delayed, and not only the first.
+    pub later: bool,
+}
+
+/// Starves one running thread, wherever it is at a given time (as rr's chaos mode does).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stall {
+    /// Counted from the creation of the first thread or process.
+    pub after_micros: u32,
+    /// Chooses among the threads that are running.
+    pub choice: u8,
+    pub micros: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Delay {
+    /// Counted from one. Without it, every visit is delayed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub visit: Option<u32>,
+    pub micros: u32,
+    pub site: Site,
+}
+
+impl Timing {
+    pub fn pauses(&self) -> bool {
+        self.is_scattered() || !self.delays.is_empty()
+    }
+
+    /// Whether it pauses at places that it does not list.
+    pub fn is_scattered(&self) -> bool {
+        self.calls.is_some() || self.lines.is_some() || self.stall.is_some()
+    }
+
+    pub fn needs_tracer(&self) -> bool {
+        self.stall.is_some() || self.delays_at(Point::Instruction).next().is_some()
+    }
+
+    pub fn delays_calls(&self) -> bool {
+        self.calls.is_some()
+            || self.delays.iter().any(|delay| matches!(delay.site.point, Point::Before(_) | Point::After(_)))
+    }
+
+    pub fn pauses_at_lines(&self) -> bool {
+        self.lines.is_some() || self.delays_at(Point::Line).next().is_some()
+    }
+
+    pub fn delays_at(&self, point: Point) -> impl Iterator<Item = &Delay> {
+        self.delays.iter().filter(move |delay| delay.site.point == point)
+    }
+
+    /// No more delays of one kind begin once this much time went into them.
+    pub fn budget_micros(&self) -> u32 {
+        let listed = self
+            .delays
+            .iter()
+            .map(|delay| delay.micros.saturating_mul(if delay.visit.is_some() { 1 } else { 16 }));
+        let scattered =
+            [self.calls, self.lines].into_iter().flatten().map(|scatter| scatter.micros.saturating_mul(10));
+        listed.chain(scattered).fold(0, u32::saturating_add).min(500_000)
+    }
+
+    /// The same timing with exactly the delays that a trial logged.
+    pub fn pinned(&self, fired: &[Delay]) -> Self {
+        // Each process of a trial counts its own visits, so a pause may have been logged several times.
+        let mut seen = std::collections::BTreeSet::new();
+        let distinct = fired.iter().filter(|delay| seen.insert((&delay.site, delay.visit)));
+        let delays = distinct.take(crate::board::MAX_DELAYS).cloned().collect();
+        Self { calls: None, lines: None, stall: None, delays, ..*self }
+    }
+
+    /// Scales all pauses alike, so that they also outlast the other threads' work on a busy machine.
+    pub fn lengthen(&mut self) {
+        /// A busy machine gives a thread that is ready its turn within a few time slices of 3 ms. So the
+        /// longest pause should near the first figure, and the shortest reach the second.
+        const LONGEST: u32 = 12_000;
+        const SHORTEST: u32 = 5000;
+        const MOST_TIMES: u32 = 8;
+        let lengths = self.delays.iter().map(|delay| delay.micros.max(1));
+        let (Some(least), Some(most)) = (lengths.clone().min(), lengths.max()) else { return };
+        let wanted = (LONGEST / most).max(SHORTEST.div_ceil(least));
+        let factor = wanted.min(MOST_TIMES).min(MAX_MICROS / most).max(1);
+        self.delays.iter_mut().for_each(|delay| delay.micros *= factor);
+    }
+}
+
+impl Delay {
+    pub fn describe(&self, domain: &Domain) -> String {
+        let seen = domain.known.sites.get(&self.site);
+        let mut site = self.site.describe(seen.and_then(|seen| seen.place.as_deref()));
+        // A repro is shown without line numbers, so its text is what tells the line.
+        if let Some(text) =
+            self.site.script_line().and_then(|line| crate::target::line_text(domain.steps, line))
+        {
+            site += &format!(" (`{text}`)");
+        }
+        let thread = match self.site.thread {
+            Role::Main => "the main thread",
+            Role::Spawned => "a spawned thread",
+        };
+        let visit = match self.visit {
+            None => ", on every visit".into(),
+            Some(1) => String::new(),
+            Some(visit) => format!(", on visit {visit}"),
+        };
+        let millis = f64::from(self.micros) / 1000.0;
+        let digits = usize::from(millis < 9.95);
+        format!("a {millis:.digits$} ms pause of {thread} {site}{visit}")
+    }
+}
+
+pub struct TimingFactor;
+
+impl Definition for TimingFactor {
+    fn weight(&self, domain: &Domain) -> f64 {
+        if domain.concurrent { 0.8 } else { 0.1 }
+    }
+
+    fn sample(&self, plan: &mut Plan, domain: &Domain, rng: &mut Rng) {
+        plan.timing = Timing::sample(domain, rng);
+    }
+
+    fn sample_fork(&self, plan: &mut Plan, _: usize, domain: &Domain, rng: &mut Rng) {
+        self.sample(plan, domain, rng);
+    }
+
+    fn nudge(&self, plan: &mut Plan, domain: &Domain, rng: &mut Rng) {
+        plan.timing.nudge(domain, rng);
+    }
+
+    fn simpler(&self, plan: &Plan) -> Vec<Plan> {
+        let less = |change: &dyn Fn(&mut Timing)| plan.changed(|plan| change(&mut plan.timing));
+        let count = plan.timing.delays.len();
+        let mut plans = vec![
+            less(&|timing| timing.calls = None),
+            less(&|timing| timing.lines = None),
+            less(&|timing| timing.stall = None),
+        ];
+        let mut chunk = count;
+        while chunk > 0 {
+            let starts = (0..count).step_by(chunk);
+            plans.extend(
+                starts.map(|at| less(&|timing| drop(timing.delays.drain(at..count.min(at + chunk))))),
+            );
+            chunk /= 2;
+        }
+        plans.push(less(&|timing| timing.one_cpu = false));
+        plans.push(less(&|timing| timing.switch_micros = None));
+        plans
+    }
+
+    fn needs(&self, plan: &Plan) -> Needs {
+        let timing = &plan.timing;
+        let agent = timing.switch_micros.is_some() || timing.pauses_at_lines();
+        Needs { shim: timing.delays_calls(), agent, tracer: timing.pauses() }
+    }
+
+    fn clear_late_part(&self, plan: &mut Plan) {
+        plan.timing = Timing::default();
+    }
+
+    fn has_late_part(&self, plan: &Plan) -> bool {
+        !is_default(&plan.timing)
+    }
+
+    fn is_tied_to_build(&self, plan: &Plan) -> bool {
+        plan.timing.is_scattered() || plan.timing.delays.iter().any(|delay| delay.site.is_in_code())
+    }
+
+    fn recast(&self, plan: &mut Plan, domain: &Domain, rng: &mut Rng) {
+        let moved = plan.timing.delays.iter().map(|delay| recast::moved(delay, domain, rng));
+        match moved.collect::<Option<Vec<_>>>().filter(|_| !plan.timing.is_scattered()) {
+            Some(delays) => plan.timing.delays = delays,
+            None => self.sample(plan, domain, rng),
+        }
+    }
+
+    fn describe(&self, plan: &Plan, domain: &Domain) -> Vec<String> {
+        let timing = &plan.timing;
+        let mut phrases: Vec<_> = timing.delays.iter().map(|delay| delay.describe(domain)).collect();
+        phrases.extend(timing.calls.map(|_| "pauses at some of the thread and lock calls".into()));
+        phrases.extend(timing.lines.map(|_| "pauses between some lines of Python".into()));
+        phrases.extend(timing.stall.map(|_| "one thread starved for a moment".into()));
+        phrases.extend(timing.one_cpu.then(|| "a single CPU".into()));
+        phrases.extend(
+            timing.switch_micros.map(|micros| format!("sys.setswitchinterval({})", f64::from(micros) / 1e6)),
+        );
+        phrases
+    }
+}

@@ -1,0 +1,149 @@
+//! Puts what the hunt found into a summary.
+
+use super::FORMAT;
+use super::summary::{
+    ArtefactSummary, EffectSummary, Face, FindingSummary, HeapSummary, Rate, StepRuns, Summary,
+};
+use crate::engine::Engine;
+use crate::exec::inspect::Frame;
+use crate::findings::{Artefact, Finding, MAX_FINDINGS, Status};
+use crate::fingerprint::Fingerprint;
+use crate::hunt::Hunt;
+use crate::target::{Program, Target};
+use crate::triage::{Failure, telling_frames};
+
+/// The end of a stream says most.
+const MAX_OUTPUT: usize = 4000;
+
+pub fn blank(engine: &Engine, seed: u64) -> Summary {
+    let words = match &engine.target().program {
+        Program::Script(script) => [std::slice::from_ref(&script.path), &script.args].concat(),
+        Program::Command { words, .. } | Program::Libraries(words) => words.clone(),
+    };
+    Summary {
+        format: FORMAT,
+        seed,
+        target: shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),
+        varied: engine.domain().factors().collect(),
+        as_written: Rate::new(Default::default(), crate::stats::Stopping::Fixed),
+        notes: engine.notes().into(),
+        fingerprint: Some(Fingerprint::of(engine.target(), &engine.libraries(engine.original()))),
+        ..Summary::default()
+    }
+}
+
+pub fn hunt(hunt: &Hunt, engine: &Engine, seed: u64) -> Summary {
+    let with_effects = |one: &Finding| {
+        let effects = hunt.counts().effects(one).into_iter();
+        let effects = effects.map(|effect| EffectSummary {
+            raises: effect.raises(),
+            factor: effect.factor,
+            on: effect.on,
+            off: effect.off,
+        });
+        FindingSummary { effects: effects.collect(), ..finding(one, engine.target()) }
+    };
+    let counts = hunt.counts();
+    let steps = engine.target().steps.iter().zip(&counts.step_runs);
+    let mut summary = Summary {
+        trials: counts.trials,
+        starts: counts.starts,
+        seconds: hunt.elapsed().as_secs_f64(),
+        as_written: Rate::new(counts.as_written(), hunt.stopping()),
+        steps: steps
+            .map(|(step, &runs)| StepRuns { source: step.source.clone(), line: step.line, runs })
+            .collect(),
+        shutdown_runs: counts.step_runs.last().copied().unwrap_or(0),
+        findings: hunt.findings().iter().filter(|one| one.is_live()).map(with_effects).collect(),
+        artefacts: hunt.findings().iter().filter_map(artefact).collect(),
+        ..blank(engine, seed)
+    };
+    if let left_out @ 1.. = hunt.findings().overflow() {
+        summary.notes.push(format!(
+            "{left_out} more failures had signatures beyond the first {MAX_FINDINGS}, and are not listed"
+        ));
+    }
+    sort(&mut summary);
+    summary
+}
+
+pub fn sort(summary: &mut Summary) {
+    summary.findings.sort_by_key(|finding| {
+        std::cmp::Reverse((finding.confirmed, finding.minimal.is_some(), finding.count))
+    });
+}
+
+pub fn artefact(finding: &Finding) -> Option<ArtefactSummary> {
+    let of: Artefact = if let Status::Dismissed(of) = finding.status { of } else { return None };
+    let Failure { title, last_words, .. } = finding.example.clone();
+    Some(ArtefactSummary { id: finding.id(), title, count: finding.count, of, last_words })
+}
+
+fn telling(frames: &[Frame]) -> Vec<Frame> {
+    let telling: Vec<_> = telling_frames(frames).cloned().collect();
+    if telling.is_empty() { frames.into() } else { telling }
+}
+
+fn place(failure: &Failure) -> Option<String> {
+    telling_frames(failure.frames())
+        .next()
+        .map(Frame::name)
+        .or_else(|| Some(failure.python().first()?.function.clone()))
+}
+
+/// Such as "SIGABRT in vocab::Model::load".
+pub fn headline(failure: &Failure) -> String {
+    place(failure).map_or_else(|| failure.title.clone(), |place| format!("{} in {place}", failure.title))
+}
+
+pub fn finding(finding: &Finding, target: &Target) -> FindingSummary {
+    let failure = &finding.example;
+    let end_of =
+        |text: &str| text[text.ceil_char_boundary(text.len().saturating_sub(MAX_OUTPUT))..].to_owned();
+    FindingSummary {
+        id: finding.id(),
+        kind: failure.kind(),
+        signal: failure.signal.clone(),
+        title: failure.title.clone(),
+        count: finding.count,
+        as_written: finding.as_written,
+        confirmed: finding.status == Status::Confirmed,
+        in_your_order: finding.in_written_order > 0,
+        in_child: failure.in_child,
+        line: failure.line,
+        at_shutdown: failure.step == Some(target.steps.len()),
+        frames: telling(failure.frames()),
+        python: failure.python().into(),
+        threads: failure.threads.clone(),
+        last_words: failure.last_words.clone(),
+        stdout: end_of(&failure.stdout),
+        stderr: end_of(&failure.stderr),
+        heap: failure.heap.as_ref().and_then(|_| heap(failure)),
+        ..FindingSummary::default()
+    }
+}
+
+pub fn heap(evidence: &Failure) -> Option<HeapSummary> {
+    let fault = evidence.heap.as_ref();
+    let block = fault.map(|fault| &fault.block).or(evidence.last_watched.as_ref())?;
+    Some(HeapSummary {
+        misuse: fault.map(|fault| fault.misuse),
+        size: block.size,
+        offset: fault.map(|fault| fault.offset),
+        access: if fault.is_some_and(|fault| fault.exact) { telling(evidence.frames()) } else { Vec::new() },
+        allocated: telling(&block.allocated),
+        freed: fault.map(|fault| telling(&fault.freed)).unwrap_or_default(),
+    })
+}
+
+/// A finding as another signature of some bug.
+pub fn face(finding: &Finding) -> Face {
+    Face {
+        id: finding.id(),
+        title: finding.example.title.clone(),
+        count: finding.count,
+        place: place(&finding.example),
+        last_words: finding.example.last_words.clone(),
+        case: None,
+    }
+}

@@ -1,0 +1,202 @@
+//! The result of a run, as `--json` prints it and `summary.json` keeps it.
+//!
+//! Other programs read this. Add fields freely; never rename or remove one.
+
+use super::merged::{Merged, Spread};
+use super::shard::Shard;
+use crate::diagnose::Avoidance;
+pub use crate::diagnose::Cause;
+use crate::engine::Phases;
+use crate::exec::inspect::{Frame, PythonFrame};
+use crate::exec::{Misuse, Thread};
+use crate::findings::Artefact;
+use crate::fingerprint::Fingerprint;
+pub use crate::minimize::{Condition, Stage};
+use crate::plan::Factor;
+use crate::stats::{Interval, Stopping, Tally};
+use crate::triage::Kind;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub format: u32,
+    pub seed: u64,
+    pub target: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged: Option<Merged>,
+    pub trials: u64,
+    /// The trials that were fresh starts.
+    pub starts: u64,
+    /// Of hunting and confirming.
+    pub seconds: f64,
+    pub shrink_seconds: f64,
+    /// Of the command that wrote the summary. A merged run has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phases: Option<Phases>,
+    pub interrupted: bool,
+    /// The factors that were allowed and could matter.
+    pub varied: Vec<Factor>,
+    pub as_written: Rate,
+    pub steps: Vec<StepRuns>,
+    pub shutdown_runs: u64,
+    pub findings: Vec<FindingSummary>,
+    pub artefacts: Vec<ArtefactSummary>,
+    pub notes: Vec<String>,
+    pub fingerprint: Option<Fingerprint>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Rate {
+    pub trials: u64,
+    pub failures: u64,
+    pub ci95: [f64; 2],
+    pub method: String,
+}
+
+impl Rate {
+    pub fn new(tally: Tally, stopping: Stopping) -> Self {
+        let Interval { low, high, method } = Interval::new(tally, stopping);
+        Self { trials: tally.trials, failures: tally.failures, ci95: [low, high], method: method.into() }
+    }
+
+    /// The rate of some of its failures, among the same trials and by the same method.
+    pub fn part(&self, failures: u64) -> Self {
+        let is_fixed = self.method == Self::new(self.tally(), Stopping::Fixed).method;
+        let tally = Tally { trials: self.trials, failures: failures.min(self.failures) };
+        Self::new(tally, if is_fixed { Stopping::Fixed } else { Stopping::Adaptive })
+    }
+
+    pub fn tally(&self) -> Tally {
+        Tally { trials: self.trials, failures: self.failures }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepRuns {
+    pub source: String,
+    pub line: u32,
+    pub runs: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FindingSummary {
+    pub id: String,
+    pub kind: Kind,
+    pub signal: Option<String>,
+    pub title: String,
+    /// With those of its faces.
+    pub count: u64,
+    pub as_written: u64,
+    pub confirmed: bool,
+    /// False when it was seen only with statements moved.
+    pub in_your_order: bool,
+    pub in_child: bool,
+    /// Of the script.
+    pub line: Option<u32>,
+    pub at_shutdown: bool,
+    /// From the fault outward, without `abort`, the allocator and their like.
+    pub frames: Vec<Frame>,
+    pub python: Vec<PythonFrame>,
+    /// Whole stacks. The thread that failed comes first.
+    pub threads: Vec<Thread>,
+    pub last_words: Option<String>,
+    pub stdout: String,
+    pub stderr: String,
+    pub heap: Option<HeapSummary>,
+    pub effects: Vec<EffectSummary>,
+    pub minimal: Option<Minimal>,
+    pub avoids: Vec<Avoidance>,
+    /// Other signatures of the same bug.
+    pub faces: Vec<Face>,
+    pub causes: Vec<Cause>,
+    pub answered_after: Option<Moment>,
+    /// In a run that was merged from machines that differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Spread>,
+}
+
+/// The wall time since the command began, and the hunt's trials by then.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Moment {
+    pub seconds: f64,
+    pub trials: u64,
+}
+
+impl FindingSummary {
+    /// Its own, and then its faces'.
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        [&self.id].into_iter().chain(self.faces.iter().map(|face| &face.id)).map(String::as_str)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HeapSummary {
+    /// Nothing for a block whose contents were used before they were set.
+    pub misuse: Option<Misuse>,
+    pub size: u64,
+    pub offset: Option<i64>,
+    /// Empty where only the damage was found, and not the access that did it.
+    pub access: Vec<Frame>,
+    pub allocated: Vec<Frame>,
+    pub freed: Vec<Frame>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EffectSummary {
+    pub factor: Factor,
+    pub on: Tally,
+    pub off: Tally,
+    pub raises: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Minimal {
+    pub case: PathBuf,
+    pub needs: Vec<Factor>,
+    /// From fresh starts of the saved files, which played no part in choosing them.
+    #[serde(flatten)]
+    pub rate: Rate,
+    /// The shrunk script or list of libraries.
+    pub repro: Option<String>,
+    /// The shrunk text of each local module that was cut, by its file name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub modules: BTreeMap<String, String>,
+    /// In words, for each factor that the case sets.
+    pub conditions: Vec<Condition>,
+    /// The plans that shrinking went through.
+    #[serde(default)]
+    pub path: Vec<Stage>,
+    /// False if time ran out before shrinking was done. Older runs do not say, and count as complete.
+    #[serde(default = "yes")]
+    pub complete: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Face {
+    pub id: String,
+    pub title: String,
+    pub count: u64,
+    /// The innermost telling frame.
+    pub place: Option<String>,
+    pub last_words: Option<String>,
+    pub case: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ArtefactSummary {
+    pub id: String,
+    pub title: String,
+    pub count: u64,
+    pub of: Artefact,
+    pub last_words: Option<String>,
+}

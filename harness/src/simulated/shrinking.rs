@@ -1,0 +1,93 @@
+//! The shrinker finds the known minimum of a failure that is a matter of chance.
+
+use super::{hunt, iters};
+use crate::engine::simulation::{Scene, crash, crash_if, engine, pass, script};
+use crate::exec::Outcome;
+use crate::hunt::Limits;
+use crate::minimize::minimize;
+use crate::plan::{Factor, Plan, Rng};
+use rand::{RngExt, SeedableRng};
+use std::cell::Cell;
+use std::time::Duration;
+
+const STEPS: usize = 30;
+
+/// The shrunk plan, and the trials that shrinking took.
+fn shrink(seed: u64, mut behave: impl FnMut(Scene) -> Outcome) -> (Plan, u64) {
+    let trials = Cell::new(0);
+    let mut engine = engine(script(STEPS), &Factor::ALL, 2, seed, |scene| {
+        trials.set(trials.get() + 1);
+        behave(scene)
+    });
+    let hunt = hunt(&mut engine, Limits { max_failures: Some(1), ..iters(20_000) });
+    let finding = hunt.findings().iter().find(|finding| finding.id().contains("libsim")).unwrap();
+    trials.set(0);
+    let minimized = minimize(&mut engine, finding, Duration::from_secs(3600)).unwrap().unwrap();
+    (minimized.best.candidate.plan, trials.get())
+}
+
+/// The budget that docs/shrinking.md states.
+fn budget(rate: f64) -> u64 {
+    (5000.0 + 300.0 / rate) as u64
+}
+
+fn reaches_the_minimum(rate: f64, runs: u64) {
+    let succeeds = |&seed: &u64| {
+        let mut needed = rand::seq::index::sample(&mut Rng::seed_from_u64(seed), STEPS, 3).into_vec();
+        needed.sort_unstable();
+        let (plan, trials) = shrink(seed, |scene| {
+            let is_whole = needed.iter().all(|step| !scene.request.plan.cut.dropped.contains(step));
+            crash_if(is_whole && scene.rng.random_bool(rate))
+        });
+        plan.sequence(STEPS) == needed && trials <= budget(rate)
+    };
+    let successes = (0..runs).filter(succeeds).count() as u64;
+    assert!(successes * 10 >= runs * 9, "{successes} of {runs} at a rate of {rate}");
+}
+
+#[test]
+fn thirty_steps_shrink_to_three_at_high_rates() {
+    [1.0, 0.5, 0.2].into_iter().for_each(|rate| reaches_the_minimum(rate, 30));
+}
+
+#[test]
+fn thirty_steps_shrink_to_three_at_five_percent() {
+    reaches_the_minimum(0.05, 20);
+}
+
+#[test]
+fn thirty_steps_shrink_to_three_at_one_percent() {
+    reaches_the_minimum(0.01, 20);
+}
+
+#[test]
+fn only_the_needed_swap_and_factor_are_left() {
+    let (plan, _) = shrink(1, |scene| {
+        let (plan, order) = (&scene.request.plan, scene.request.plan.sequence(STEPS));
+        let at = |step| order.iter().position(|&other| other == step);
+        crash_if(plan.hash.is_some() && at(20).zip(at(4)).is_some_and(|(late, early)| late < early))
+    });
+    assert_eq!(plan.sequence(STEPS), [20, 4]);
+    assert_eq!(plan.factors(), [Factor::Order, Factor::Hash]);
+}
+
+#[test]
+fn a_cut_never_swaps_the_bug_for_another() {
+    let (plan, _) =
+        shrink(1, |scene| match [5, 9].map(|step| scene.request.plan.cut.dropped.contains(&step)) {
+            [false, false] => crash("bug"),
+            [true, false] => crash("another_bug"),
+            _ => pass(),
+        });
+    assert_eq!(plan.sequence(STEPS), [5, 9]);
+}
+
+#[test]
+fn the_rate_is_raised_before_cutting() {
+    let (plan, _) = shrink(1, |scene| {
+        let rate = if scene.request.plan.alloc.python.is_some() { 1.0 } else { 0.03 };
+        crash_if(scene.rng.random_bool(rate))
+    });
+    assert!(plan.alloc.python.is_some());
+    assert_eq!(plan.factors(), [Factor::Alloc]);
+}
