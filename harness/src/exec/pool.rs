@@ -1,6 +1,6 @@
 //! The host's side of the supervisors.
 
-use super::channel::{Brief, Channel, Order, Reply};
+use super::channel::{Channel, JobSetup, Order, Reply};
 use super::role::{self, Role};
 use super::{Abilities, End, ExecError, Executor, Outcome, Request, Stop, Variant, Void, clock};
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -43,7 +43,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn start(variant: &Arc<Variant>, brief: &Brief) -> Result<(Self, Abilities), ExecError> {
+    fn start(variant: &Arc<Variant>, brief: &JobSetup) -> Result<(Self, Abilities), ExecError> {
         let (ours, theirs) = UnixStream::pair()?;
         let process = Command::new(role::OWN_EXECUTABLE)
             .env(role::VARIABLE, Role::Supervisor.name())
@@ -60,10 +60,10 @@ impl Supervisor {
     }
 
     /// Falls back on the tracer where mount namespaces are refused.
-    fn start_somehow(variant: &Arc<Variant>, brief: Brief) -> Result<(Self, Abilities), ExecError> {
+    fn start_somehow(variant: &Arc<Variant>, brief: JobSetup) -> Result<(Self, Abilities), ExecError> {
         match Self::start(variant, &brief) {
             Err(refusal) if !brief.swaps.is_empty() => {
-                let (supervisor, abilities) = Self::start(variant, &Brief { swaps: Vec::new(), ..brief })?;
+                let (supervisor, abilities) = Self::start(variant, &JobSetup { swaps: Vec::new(), ..brief })?;
                 let can_trace =
                     abilities.trace && variant.target.obstacle.is_none_or(|it| it.allows_tracing());
                 if can_trace { Ok((supervisor, abilities)) } else { Err(refusal) }
@@ -79,7 +79,8 @@ impl Supervisor {
             self.variant = variant.clone();
         }
         let redirected = || Request { redirects: variant.swaps.clone(), ..request.clone() };
-        self.channel.send(&Order::Run(if self.redirects { &redirected() } else { request }))
+        let request = if self.redirects { &redirected() } else { request };
+        self.channel.send(&Order::Run(request))
     }
 }
 
@@ -91,8 +92,14 @@ impl Drop for Supervisor {
     }
 }
 
-fn brief(variant: &Variant, job: usize, shielded: bool) -> Brief {
-    Brief { variant: variant.id, target: variant.target.clone(), swaps: variant.swaps.clone(), job, shielded }
+fn brief(variant: &Variant, job: usize, shielded: bool) -> JobSetup {
+    JobSetup {
+        variant: variant.id,
+        target: variant.target.clone(),
+        swaps: variant.swaps.clone(),
+        job,
+        shielded,
+    }
 }
 
 impl Pool {
