@@ -1,6 +1,6 @@
 //! Decides whether a thread sleeps at a site, and logs each sleep so that it can be replayed.
 
-use crate::board::{self, Call, Log, TimingSettings, mix};
+use crate::control::{self, Call, Log, TimingSettings, mix};
 use crate::{sites, state, sys};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -9,26 +9,27 @@ pub enum Side {
     After,
 }
 
-/// Visits one side of `call`, made from `address` on the lock at `object` (or zero).
+/// Logs the site and perhaps sleeps, before or after a `call`. `address` is the call's return address, and
+/// `object` is the lock that it works on, or zero.
 #[inline]
 pub fn visit(call: Call, side: Side, address: usize, object: usize) {
     if state::settings().timing.enabled != 0 {
-        let after = if matches!(side, Side::After) { board::POINT_AFTER } else { 0 };
-        let spawned = if state::on_main_thread() { 0 } else { board::POINT_SPAWNED };
+        let after = if matches!(side, Side::After) { control::POINT_AFTER } else { 0 };
+        let spawned = if state::on_main_thread() { 0 } else { control::POINT_SPAWNED };
         visit_point(call as u32 | after | spawned, address, object);
     }
 }
 
 fn visit_point(point: u32, address: usize, object: usize) {
-    let Some(board) = state::board_after_onset() else { return };
-    let Some((index, site)) = sites::record(&board.log, address, point) else { return };
+    let Some(control) = state::control_after_onset() else { return };
+    let Some((index, site)) = sites::record(&control.log, address, point) else { return };
     let visit = site.visits.fetch_add(1, Relaxed).wrapping_add(1).max(1);
     if object != 0 && last_used_by_another_thread(object) {
         site.shared.store(1, Relaxed);
     }
     let (timing, id) = (&state::settings().timing, site.id.load(Relaxed));
     if let Some(micros) = listed(timing, id, visit).or_else(|| scattered(timing, id, visit)) {
-        sleep(&board.log, index, visit, micros);
+        sleep(&control.log, index, visit, micros);
     }
 }
 
@@ -49,7 +50,7 @@ fn scattered(timing: &TimingSettings, site: u64, visit: u32) -> Option<u32> {
         0 => visit == 1,
         _ => (draw >> 8).is_multiple_of(u64::from(visit) + 1),
     };
-    // Lengths differ so that two delayed threads do not just keep their order.
+    // The length is halved up to three times, because two threads with equal delays would keep their order.
     due.then_some(timing.scatter_micros >> (draw % 4))
 }
 
@@ -66,7 +67,9 @@ fn sleep(log: &Log, site: usize, visit: u32, micros: u32) {
     sys::sleep(micros);
 }
 
-/// Locks that change hands are where orderings matter (the near misses of TSVD, Li et al., 2019).
+/// Whether another thread was the last to use this lock. Order matters most at locks that pass between
+/// threads, which TSVD calls near misses (Li et al., 2019). The table is a small cache, and a collision
+/// only loses a hint.
 fn last_used_by_another_thread(object: usize) -> bool {
     static LAST_USERS: [AtomicU64; 512] = [const { AtomicU64::new(0) }; 512];
     let object = object as u64;

@@ -1,20 +1,24 @@
 //! Puts a snapshot's memory on huge pages, since most of a large process's fork goes into page tables.
 
-use crate::board::{HUGE_PAGE, PAGE};
+use crate::control::{HUGE_PAGE, PAGE};
 use crate::{state, sys};
 use core::sync::atomic::Ordering::Relaxed;
 
 pub fn collapse_if_asked() {
-    let Some(board) = state::board().filter(|board| board.collapser.load(Relaxed) != 0) else { return };
-    if board.collapser.compare_exchange(sys::pid(), 0, Relaxed, Relaxed).is_ok() {
-        for [first, end] in board.collapsible.iter().map(|range| range.each_ref().map(|it| it.load(Relaxed)))
+    let Some(control) = state::control().filter(|control| control.collapser.load(Relaxed) != 0) else {
+        return;
+    };
+    if control.collapser.compare_exchange(sys::pid(), 0, Relaxed, Relaxed).is_ok() {
+        for [first, end] in
+            control.collapsible.iter().map(|range| range.each_ref().map(|it| it.load(Relaxed)))
         {
             (first..end).map(|number| number.wrapping_mul(HUGE_PAGE) as usize).for_each(collapse_if_full);
         }
     }
 }
 
-/// One that is part empty would make the process grow.
+/// Turns the 2 MB at `address` into one huge page if at least three quarters are resident. Collapsing an
+/// emptier range would make the process grow.
 fn collapse_if_full(address: usize) {
     const MADV_COLLAPSE: usize = 25;
     let (mut resident, len) = ([0_u8; (HUGE_PAGE / PAGE) as usize], HUGE_PAGE as usize);

@@ -1,5 +1,5 @@
-//! The library that is preloaded into a target: it shifts the layout, watches the heap, delays
-//! threads and serves forks, as the board says.
+//! The shim: the library that is preloaded into a target. It shifts the memory layout, watches the heap,
+//! delays threads and serves forks, as the settings in the control block say.
 //!
 //! It runs inside `malloc` and lock calls, so it never allocates, takes no lock of the target's or
 //! the loader's after it has started, and leaves `errno` alone. With nothing asked of it, every
@@ -7,7 +7,7 @@
 
 #![no_std]
 
-mod board;
+mod control;
 mod delay;
 mod heap;
 mod huge;
@@ -18,7 +18,7 @@ mod state;
 mod sys;
 mod threads;
 
-use board::Call;
+use control::Call;
 use core::ffi::c_void;
 use core::ptr::null_mut;
 
@@ -29,7 +29,7 @@ static CONSTRUCTOR: extern "C" fn() = before_main;
 /// Runs after the constructors of the target's libraries and before the program's own.
 extern "C" fn before_main() {
     state::start();
-    if state::board().is_none() {
+    if state::control().is_none() {
         return;
     }
     // SAFETY: the handlers are functions of this library, which is never unloaded.
@@ -54,7 +54,7 @@ extern "C" fn exit_ends(_: *mut c_void) {
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // A fault of the shim's must not pass for one of the target's.
-    state::raise_flag(board::FLAG_TORN);
+    // The flag voids the trial, so that a bug in the shim is not reported as one of the target's.
+    state::raise_flag(control::FLAG_INCONSISTENT);
     sys::abort()
 }

@@ -1,4 +1,4 @@
-//! The functions that the shim's wrappers stand in front of.
+//! The real functions that the shim's wrappers call, as found with `RTLD_NEXT`.
 //!
 //! All are looked up at the start: a later `dlsym` would clear the target's `dlerror` and wait for
 //! the loader's lock.
@@ -30,7 +30,8 @@ impl Next {
         // SAFETY: the names are C strings.
         let address = unsafe {
             match name.to_bytes() {
-                // A lookup that fails allocates, and the caller may be an allocator that is starting.
+                // Functions that this glibc lacks are skipped. A lookup that fails allocates memory, and
+                // the shim may have been called by an allocator that is still starting.
                 b"pthread_cond_clockwait" if !glibc_is_at_least(b"2.30") => return,
                 b"_dl_find_object" if !glibc_is_at_least(b"2.35") => return,
                 // Older glibc's `dlsym` gives the condition variables of before 2003.
@@ -59,7 +60,8 @@ pub unsafe fn look_up(handle: usize, name: &CStr) -> usize {
     core::hint::black_box(unsafe { dlsym.call(handle, name.as_ptr() as usize, 0, 0) })
 }
 
-/// Every glibc that can load the shim has a minor version of two digits.
+/// Compares versions as text, which works because every glibc that can load the shim has a minor version of
+/// two digits.
 fn glibc_is_at_least(version: &[u8]) -> bool {
     // SAFETY: it returns a static C string.
     unsafe { CStr::from_ptr(sys::gnu_get_libc_version().cast()) }.to_bytes() >= version

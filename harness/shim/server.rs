@@ -1,26 +1,29 @@
 //! Pauses a command before `main` and forks it once for each trial.
 //!
-//! The server replies with 32-bit integers: zero when it is ready, and then it forks for each byte that
-//! it reads. After a zero byte it gives the child's process ID and its wait status, which a tracer would
-//! know already. The agent speaks the same protocol, and refuses with another number than zero.
+//! The protocol uses two pipes, and each reply is a 32-bit integer. The server replies zero when it is
+//! ready, and then forks once for each byte that it reads. If the byte is zero, it replies with the child's
+//! process ID and later with its wait status. Any other byte means that a tracer sees those anyway.
+//!
+//! The Python agent speaks the same protocol. It sends a first reply other than zero if it cannot fork.
 
 use crate::{huge, next, state, sys};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// Returns at once in an ordinary start, and otherwise only in each fork.
 pub fn serve_if_asked() {
-    let Some(board) = state::board() else { return };
-    if board.server.compare_exchange(sys::pid(), 0, Relaxed, Relaxed).is_err() {
+    let Some(control) = state::control() else { return };
+    if control.server.compare_exchange(sys::pid(), 0, Relaxed, Relaxed).is_err() {
         return;
     }
-    let orders = sys::open(board.server_orders.as_ptr().cast());
-    let replies = sys::open(board.server_replies.as_ptr().cast());
+    let orders = sys::open(control.server_orders.as_ptr().cast());
+    let replies = sys::open(control.server_replies.as_ptr().cast());
     let (Some(orders), Some(replies)) = (orders, replies) else { return };
     let reply = |value: i32| {
         // SAFETY: the kernel reads the four bytes of `value`.
         unsafe { sys::call(sys::WRITE, [replies, &raw const value as usize, 4]) };
     };
-    // A handler of the target's must not hear of trials, and each signal would be a stop for the tracer.
+    // `SIGCHLD` is blocked in the server. Otherwise the end of each trial would run the target's handler,
+    // and stop the server for the tracer.
     let mask = sys::block_child_signal();
     reply(0);
     let (mut order, mut status) = (0_u8, 0_i32);

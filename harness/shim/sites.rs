@@ -1,6 +1,6 @@
-//! Names call sites by module and offset, and records them on the board.
+//! Names call sites by module and offset, and records them on the control block.
 
-use crate::board::{self, Log, MAX_MODULES, MAX_SITES, SiteRecord};
+use crate::control::{self, Log, MAX_MODULES, MAX_SITES, SiteRecord};
 use crate::{next, sys};
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -58,8 +58,8 @@ pub fn record(log: &Log, address: usize, point: u32) -> Option<(usize, &SiteReco
         0 => (&[][..], 0),
         _ => module_of(address).map(|module| (module.path(), (address - module.base) as u64))?,
     };
-    let hash = board::name_hash(path);
-    let id = board::site_id(hash, offset, point);
+    let hash = control::name_hash(path);
+    let id = control::site_id(hash, offset, point);
     let (index, new) = claim(id, MAX_SITES, |index| &log.sites[index].id)?;
     let site = &log.sites[index];
     if new {
@@ -76,14 +76,15 @@ fn record_module(log: &Log, hash: u64, path: &[u8]) -> u32 {
     };
     if new {
         let room = &log.modules[index].path;
-        // Of a path that is too long, the end matters most.
+        // If the path is too long, its end is kept, since that holds the file's name.
         let kept = &path[path.len().saturating_sub(room.len() - 1)..];
         room.iter().zip(kept).for_each(|(to, &byte)| to.store(byte, Relaxed));
     }
     index as u32
 }
 
-/// Finds or takes the slot for `key` in an open-addressed table, and says whether it is new.
+/// Finds or takes the slot for `key` in an open-addressed table, and says whether it is new. It gives up
+/// after 64 slots, so that a full table does not slow every wrapped call.
 fn claim<'a>(key: u64, len: usize, slot: impl Fn(usize) -> &'a AtomicU64) -> Option<(usize, bool)> {
     (0..64).map(|probe| ((key >> 8) as usize + probe) % len).find_map(|index| {
         if slot(index).load(Relaxed) == key {

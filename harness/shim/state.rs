@@ -1,18 +1,19 @@
-//! Joins the board, and keeps this process's copy of the trial's settings.
+//! Maps the control block, and keeps this process's copy of the trial's settings.
 
-use crate::board::{self, Board, Settings};
+use crate::control::{self, ControlBlock, Settings};
 use crate::{heap, next, sys};
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-const BOARD_AT: u64 = 0x3000_0000_0000;
+const CONTROL_AT: u64 = 0x3000_0000_0000;
 
 static STARTED: AtomicBool = AtomicBool::new(false);
-static BOARD: AtomicPtr<Board> = AtomicPtr::new(core::ptr::null_mut());
+static CONTROL: AtomicPtr<ControlBlock> = AtomicPtr::new(core::ptr::null_mut());
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static PROCESS: AtomicI32 = AtomicI32::new(0);
 static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
-/// A copy, because a snapshot outlives the settings that it began with. All zeroes ask for nothing.
+/// The settings are copied, because a snapshot lives on while the supervisor writes those of other trials.
+/// Settings that are all zeroes ask for nothing.
 static mut SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
 
 /// Every wrapper calls this first, since other libraries' constructors run before the shim's.
@@ -25,31 +26,32 @@ pub fn start() {
 
 #[cold]
 fn start_once() {
-    // No second thread exists yet: creating one comes through here.
+    // There is no second thread yet, because the wrapper of `pthread_create` calls this first.
     STARTED.store(true, Relaxed);
     next::resolve();
     // SAFETY: libc sets the variable once, before any other library's constructor runs.
     if unsafe { sys::environ.is_null() } {
         return STARTED.store(false, Relaxed);
     }
-    let Some(board) = join() else { return };
-    BOARD.store(board, Relaxed);
+    let Some(control) = join() else { return };
+    CONTROL.store(control, Relaxed);
     PROCESS.store(sys::pid(), Relaxed);
     MAIN_THREAD.store(sys::thread(), Relaxed);
     take_settings();
     shift_layout(settings());
-    heap::survey();
+    heap::check_allocator();
 }
 
-fn join() -> Option<*mut Board> {
+fn join() -> Option<*mut ControlBlock> {
     // SAFETY: the name is a C string.
-    let path = unsafe { sys::getenv(board::BOARD_VARIABLE.as_ptr()) };
+    let path = unsafe { sys::getenv(control::CONTROL_VARIABLE.as_ptr()) };
     let fd = sys::open(path)?;
     let flags = sys::MAP_SHARED | sys::MAP_FIXED_NOREPLACE;
     // SAFETY: nothing is replaced.
-    let at = unsafe { sys::map(BOARD_AT, size_of::<Board>() as u64, sys::PROT_READ_WRITE, flags, fd) };
+    let at =
+        unsafe { sys::map(CONTROL_AT, size_of::<ControlBlock>() as u64, sys::PROT_READ_WRITE, flags, fd) };
     sys::close(fd);
-    Some(at? as *mut Board)
+    Some(at? as *mut ControlBlock)
 }
 
 fn shift_layout(settings: &Settings) {
@@ -64,11 +66,11 @@ fn shift_layout(settings: &Settings) {
 }
 
 fn take_settings() {
-    let Some(board) = board() else { return };
-    let generation = board.generation.load(Relaxed);
+    let Some(control) = control() else { return };
+    let generation = control.generation.load(Relaxed);
     if GENERATION.swap(generation, Relaxed) != generation {
         // SAFETY: this runs only at the start and in a new fork, where there is one thread.
-        unsafe { SETTINGS = MaybeUninit::new(board.settings) };
+        unsafe { SETTINGS = MaybeUninit::new(control.settings) };
     }
 }
 
@@ -85,9 +87,9 @@ pub fn is_new_fork() -> bool {
     PROCESS.load(Relaxed) != sys::pid()
 }
 
-pub fn board() -> Option<&'static Board> {
+pub fn control() -> Option<&'static ControlBlock> {
     // SAFETY: the pointer is null or a mapping that is never removed.
-    unsafe { BOARD.load(Relaxed).as_ref() }
+    unsafe { CONTROL.load(Relaxed).as_ref() }
 }
 
 pub fn settings() -> &'static Settings {
@@ -95,9 +97,9 @@ pub fn settings() -> &'static Settings {
     unsafe { &*(&raw const SETTINGS).cast() }
 }
 
-/// The board, once the trial has reached the step at which the heap and the delays begin.
-pub fn board_after_onset() -> Option<&'static Board> {
-    board().filter(|board| board.step.load(Relaxed) >= settings().onset)
+/// The control block, once the trial has reached the step at which the heap and the delays begin.
+pub fn control_after_onset() -> Option<&'static ControlBlock> {
+    control().filter(|control| control.step.load(Relaxed) >= settings().onset)
 }
 
 pub fn on_main_thread() -> bool {
@@ -105,7 +107,7 @@ pub fn on_main_thread() -> bool {
 }
 
 pub fn raise_flag(flag: u32) {
-    if let Some(board) = board() {
-        board.log.flags.fetch_or(flag, Relaxed);
+    if let Some(control) = control() {
+        control.log.flags.fetch_or(flag, Relaxed);
     }
 }

@@ -13,7 +13,7 @@ unsafe extern "C" {
     pub safe fn gnu_get_libc_version() -> *const c_char;
     pub fn getenv(name: *const c_char) -> *const c_char;
     pub fn getauxval(kind: u64) -> u64;
-    /// By the name that tcmalloc does not replace.
+    /// This is `sbrk`, under the name that tcmalloc does not replace.
     pub fn __sbrk(increment: isize) -> *mut c_void;
     #[allow(dead_code, reason = "the shim has its own, and the witness calls this")]
     pub fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;

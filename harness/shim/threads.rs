@@ -3,7 +3,7 @@
 //! Each export is a stub that passes its return address on as the fifth argument. The functions
 //! behind them hold nothing to drop, so cancellation and exceptions may unwind through them.
 
-use crate::board::{self, Call};
+use crate::control::{self, Call};
 use crate::delay::{Side, visit};
 use crate::next::{self, Next};
 use crate::{heap, huge, state, sys};
@@ -61,8 +61,9 @@ fn around(call: Call, next: &Next, [a, b, c, d]: [usize; 4], from: usize) -> usi
     result
 }
 
-// A library that names no symbol versions, or old ones, gets glibc's condition variables of before 2003.
-// The wrappers above give it today's, so these two must as well.
+// A library that names no symbol versions, or old ones, is bound to glibc's condition variables of before
+// 2003, which have another layout. The wrappers above always call the current functions, so these two must
+// do so as well.
 export!(pthread_cond_init => cond_init);
 export!(pthread_cond_destroy => cond_destroy);
 
@@ -86,7 +87,7 @@ extern "C" fn fork_wrapper(_: usize, _: usize, _: usize, _: usize, from: usize) 
     visit(Call::Fork, Side::Before, from, 0);
     // SAFETY: `fork` takes no arguments.
     let child = unsafe { next::fork.call(0, 0, 0, 0) };
-    // A side of its own for the child lets either process be the late one.
+    // The child gets a different site than the parent, so that a plan can delay either one alone.
     match child as i32 {
         0 => visit(Call::ThreadStart, Side::Before, from, 0),
         _ => visit(Call::Fork, Side::After, from, 0),
@@ -94,12 +95,14 @@ extern "C" fn fork_wrapper(_: usize, _: usize, _: usize, _: usize, from: usize) 
     child
 }
 
-/// A start routine and its argument, on their way to a new thread. A routine of zero marks it free.
+/// Carries a start routine and its argument to a new thread. A routine of zero marks a free slot.
 struct Handover {
     routine: AtomicUsize,
     argument: AtomicUsize,
 }
 
+/// A slot is held only until its thread starts, so few are needed. If none is free, the thread starts
+/// without a delay.
 static HANDOVERS: [Handover; 64] =
     [const { Handover { routine: AtomicUsize::new(0), argument: AtomicUsize::new(0) } }; 64];
 
@@ -107,7 +110,7 @@ export!(pthread_create => create);
 
 extern "C" fn create(id: usize, options: usize, routine: usize, argument: usize, from: usize) -> usize {
     state::start();
-    state::raise_flag(board::FLAG_CONCURRENT);
+    state::raise_flag(control::FLAG_CONCURRENT);
     let take = |slot: &&Handover| {
         slot.routine.compare_exchange(0, routine, Ordering::Acquire, Ordering::Relaxed).is_ok()
     };
@@ -133,7 +136,8 @@ extern "C" fn begin(slot: &Handover) -> usize {
     unsafe { core::mem::transmute::<usize, extern "C" fn(usize) -> usize>(routine)(argument) }
 }
 
-/// The loader takes the search path and `$ORIGIN` from the return address, so this must jump to it.
+/// The dynamic loader takes the search path and `$ORIGIN` from the caller's return address. So this wrapper
+/// must jump to the real `dlopen`, and not call it.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlopen() {
@@ -154,7 +158,7 @@ extern "C" fn before_dlopen(_path: usize, flags: i32, from: usize) {
     const RTLD_DEEPBIND: i32 = 8;
     state::start();
     if flags & RTLD_DEEPBIND != 0 {
-        heap::stand_aside(board::FLAG_DEEPBIND);
+        heap::disable(control::FLAG_DEEPBIND);
     }
     visit(Call::Dlopen, Side::Before, from, 0);
 }

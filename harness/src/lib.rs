@@ -18,8 +18,8 @@
 #![warn(missing_docs)]
 
 // Data flows down this list, and no module uses one below it.
-#[path = "../shim/board.rs"]
-mod board;
+#[path = "../shim/control.rs"]
+mod control;
 
 mod target;
 

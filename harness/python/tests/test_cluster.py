@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from stressrun import find_binary
-from stressrun._cluster import luggage
+from stressrun._cluster import payload
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 APART = 'hostname "$0" && mount -t tmpfs none "$1" && shift && exec "$@"'
@@ -244,10 +244,10 @@ def test_only_what_the_target_names_or_imports_is_sent(tmp_path):
     for name, text in {**files, **dict.fromkeys(private, "")}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    chosen = luggage.choose(
+    chosen = payload.choose(
         tmp_path, "app.py", ["--in=input.txt", "/etc/passwd", "v/bin/tool", "x" * 999], []
     )
     assert chosen == {tmp_path / name for name in files}
     near = {tmp_path / name for name in ("near.py", "native.abi3.so", "pkg/__init__.py", "pkg/table.csv")}
-    assert luggage.choose(tmp_path, "-m", ["near"], []) == near
-    assert luggage.choose(tmp_path, "-c", ["import near"], []) == near
+    assert payload.choose(tmp_path, "-m", ["near"], []) == near
+    assert payload.choose(tmp_path, "-c", ["import near"], []) == near

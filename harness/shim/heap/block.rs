@@ -1,17 +1,18 @@
-//! One watched block: its junk, its canaries, and the report when either is damaged.
+//! One watched block. It is filled with a pattern when it is allocated and when it is freed, and has canary
+//! bytes on each side. Damage to either is reported.
 
 use super::settings;
-use crate::board::{self, GuardRecord};
+use crate::control::{self, GuardRecord};
 use crate::{next, state, sys};
 use core::sync::atomic::Ordering::Relaxed;
 
-/// Neither zero nor text, the bytes that an overrun most often writes.
+/// The canary is neither zero nor text, since an overrun that writes the same byte would go unseen.
 const CANARY: u8 = 0xfb;
-/// What `malloc` guarantees.
+/// The alignment that `malloc` guarantees on x86-64.
 pub const MIN_ALIGN: usize = 16;
 
 #[derive(Clone, Copy)]
-pub enum Home {
+pub enum Placement {
     /// Inside a larger block from the program's allocator.
     Padded { before: u16, after: u16 },
     /// On pages of its own.
@@ -25,33 +26,33 @@ pub struct Block {
     allocated_at: u64,
     /// Zero while the block is live.
     pub freed_at: u64,
-    pub home: Home,
+    pub placement: Placement,
     /// How often `realloc` has moved it.
     pub moves: u8,
     /// The byte that it was filled with when freed, or zero.
     scrub: u8,
 }
 
-pub fn place_padded(size: usize, align: usize) -> Option<(usize, Home)> {
+pub fn place_padded(size: usize, align: usize) -> Option<(usize, Placement)> {
     let align = align.max(MIN_ALIGN);
     let after = settings().padding.min(1024) as usize;
     let before = after.next_multiple_of(align);
     // SAFETY: `memalign` takes an alignment and a size, and is `malloc` for the least alignment.
     let outer = unsafe { next::memalign.call(align, before + size + after, 0, 0) };
-    let home = Home::Padded { before: before as u16, after: after as u16 };
-    (outer != 0).then_some((outer + before, home))
+    let placement = Placement::Padded { before: before as u16, after: after as u16 };
+    (outer != 0).then_some((outer + before, placement))
 }
 
 impl Block {
-    pub fn new(address: usize, size: usize, home: Home, moves: u8, allocated_at: u64) -> Self {
-        Self { address, size, allocated_at, freed_at: 0, home, moves, scrub: 0 }
+    pub fn new(address: usize, size: usize, placement: Placement, moves: u8, allocated_at: u64) -> Self {
+        Self { address, size, allocated_at, freed_at: 0, placement, moves, scrub: 0 }
     }
 
     /// The canaries before and after the block, as offsets from its start.
     fn canaries(&self) -> [core::ops::Range<isize>; 2] {
-        let (before, after) = match self.home {
-            Home::Padded { before, after } => (before as isize, after as isize),
-            Home::Guarded { .. } => {
+        let (before, after) = match self.placement {
+            Placement::Padded { before, after } => (before as isize, after as isize),
+            Placement::Guarded { .. } => {
                 let (block, size) = (self.address as u64, self.size as u64);
                 let pages = GuardRecord { block, size, freed: 0 }.pages();
                 ((block - pages.start).min(64) as isize, (pages.end - block - size).min(64) as isize)
@@ -89,33 +90,33 @@ impl Block {
     /// Marks the block as freed from `site`.
     pub fn retire(&mut self, site: u64) {
         if self.freed_at != 0 {
-            self.report(board::MISUSE_DOUBLE_FREE, 0);
+            self.report(control::MISUSE_DOUBLE_FREE, 0);
         }
         self.check();
         self.freed_at = site;
-        if settings().scrub != 0 && matches!(self.home, Home::Padded { .. }) {
+        if settings().scrub != 0 && matches!(self.placement, Placement::Padded { .. }) {
             self.scrub = settings().scrub;
             self.fill(0..self.size as isize, self.scrub);
         }
     }
 
     pub fn check(&self) {
-        if self.freed_at != 0 && matches!(self.home, Home::Guarded { .. }) {
+        if self.freed_at != 0 && matches!(self.placement, Placement::Guarded { .. }) {
             return;
         }
         if let Some(offset) = self.canaries().into_iter().find_map(|at| self.damage(at, CANARY)) {
-            self.report(board::MISUSE_OVERFLOW, offset);
+            self.report(control::MISUSE_OVERFLOW, offset);
         }
         if self.scrub != 0
             && let Some(offset) = self.damage(0..self.size as isize, self.scrub)
         {
-            self.report(board::MISUSE_STALE_WRITE, offset);
+            self.report(control::MISUSE_STALE_WRITE, offset);
         }
     }
 
     /// Returns the memory to the program's allocator.
     pub fn give_back(self) {
-        if let Home::Padded { before, .. } = self.home {
+        if let Placement::Padded { before, .. } = self.placement {
             // SAFETY: `place_padded` got this address from the allocator.
             unsafe { next::free.call(self.address - usize::from(before), 0, 0, 0) };
         }
@@ -123,8 +124,8 @@ impl Block {
 
     #[cold]
     fn report(&self, kind: u32, offset: isize) -> ! {
-        if let Some(board) = state::board() {
-            let misuse = &board.log.misuse;
+        if let Some(control) = state::control() {
+            let misuse = &control.log.misuse;
             misuse.process.store(sys::pid(), Relaxed);
             misuse.block.store(self.address as u64, Relaxed);
             misuse.size.store(self.size as u64, Relaxed);

@@ -3,14 +3,16 @@
 //! As in GWP-ASan only a sample is guarded. Addresses are never used twice, and the guards and the freed
 //! blocks are simply not mapped, so only live blocks count against `vm.max_map_count` and `RLIMIT_AS`.
 
-use super::block::{Home, MIN_ALIGN};
+use super::block::{MIN_ALIGN, Placement};
 use super::table::Table;
 use super::{Caller, settings, site_key};
-use crate::board::*;
+use crate::control::*;
 use crate::sys;
 
-/// Up to this many blocks are all guarded. After them, each kind of block is thinned out.
-const UNTHINNED: u64 = 20_000;
+/// The first blocks, up to this many, all get guard pages, so a short program is covered in full. Each
+/// costs system calls, so after them blocks are sampled, and the common call sites and sizes least.
+const UNSAMPLED: u64 = 20_000;
+/// Bounds the memory that guarded blocks add to a trial, since each takes at least a whole page.
 const MAX_LIVE_BYTES: u64 = 256 << 20;
 
 pub struct Guards {
@@ -44,12 +46,12 @@ impl Guards {
         align: usize,
         caller: Caller,
         table: &mut Table,
-    ) -> Option<(usize, Home)> {
+    ) -> Option<(usize, Placement)> {
         let size = size as u64;
         if !self.has_room() || !self.samples(size, caller) || !*self.mapped.get_or_insert_with(map_areas) {
             return None;
         }
-        // Programs write to an empty block about as often as to any other, which faults here too.
+        // A block of size zero is placed like one of a single byte, so that it has a page of its own.
         let len = size.max(1).next_multiple_of(PAGE);
         let start = GUARD_PAGES_AT + self.next_page + PAGE;
         self.next_page += len + 2 * PAGE;
@@ -65,7 +67,7 @@ impl Guards {
         self.placed += 1;
         self.live += 1;
         self.live_bytes += len;
-        Some((block as usize, Home::Guarded { record: index as u16 }))
+        Some((block as usize, Placement::Guarded { record: index as u16 }))
     }
 
     /// Makes a freed block inaccessible, and gives its memory back.
@@ -90,7 +92,7 @@ impl Guards {
         let kind = (site_key(caller.address()) ^ size_key(size)) as usize % self.seen.len();
         self.seen[kind] = self.seen[kind].saturating_add(1);
         let seen = u64::from(self.seen[kind]);
-        let is_roomy = self.placed < UNTHINNED && self.live < settings().max_live_guarded / 3;
+        let is_roomy = self.placed < UNSAMPLED && self.live < settings().max_live_guarded / 3;
         is_roomy || mix(seen ^ u64::from(settings().junk) << 32) % seen < 8
     }
 

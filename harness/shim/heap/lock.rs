@@ -1,4 +1,5 @@
-//! The heap's lock. It spins, since the pthread calls are wrapped.
+//! The lock of the watched heap. It spins, since a pthread mutex would come back through the shim's own
+//! wrappers.
 
 use crate::{state, sys};
 use core::cell::UnsafeCell;
@@ -42,7 +43,7 @@ impl<T> Lock<T> {
     }
 
     /// Frees the lock in a new fork, and says whether a thread that is now gone held it.
-    pub fn break_open(&self) -> bool {
+    pub fn reset_after_fork(&self) -> bool {
         self.owner.load(Ordering::Relaxed) != 0 && self.owner.swap(0, Ordering::Relaxed) != 0
     }
 }

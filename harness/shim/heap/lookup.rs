@@ -1,16 +1,16 @@
-//! Keeps `dlsym` from leading past the shim's heap.
+//! Wraps `dlsym`, so that a lookup cannot bypass the shim's heap.
 //!
 //! A lookup in one library, as in `ctypes.CDLL("libc.so.6").free`, finds glibc's own function, which
 //! would be handed blocks that it never made.
 
-use crate::{board, next, state};
+use crate::{control, next, state};
 use core::arch::naked_asm;
 use core::ffi::{CStr, c_char};
 
 const RTLD_DEFAULT: usize = 0;
 const RTLD_NEXT: usize = usize::MAX;
 
-// The shim's own, since it is linked to bind its names to itself.
+// These are the shim's own functions, because it is linked with `-Bsymbolic`.
 unsafe extern "C" {
     fn malloc();
     fn calloc();
@@ -19,7 +19,8 @@ unsafe extern "C" {
     fn malloc_usable_size();
 }
 
-/// The loader searches from the return address, so any other lookup must be a jump.
+/// The real `dlsym` decides where to search by its return address. So a lookup that the shim does not
+/// answer must jump to it, and not call it.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlsym() {
@@ -54,7 +55,7 @@ extern "C" fn substitute(handle: usize, name: *const c_char) -> usize {
         b"malloc_usable_size" => (malloc_usable_size, &next::malloc_usable_size),
         _ => return 0,
     };
-    state::raise_flag(board::FLAG_LOOKED_UP);
+    state::raise_flag(control::FLAG_LOOKED_UP);
     // SAFETY: the caller passed this handle to `dlsym`.
     if unsafe { next::look_up(handle, name) } == behind.address() { own as usize } else { 0 }
 }

@@ -12,15 +12,17 @@ mod lookup;
 mod quarantine;
 mod table;
 
-use crate::board::{self, HeapSettings, mix};
+use crate::control::{self, HeapSettings, mix};
 use crate::{next, sites, state, sys};
-use block::{Block, Home};
+use block::{Block, Placement};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use lock::Lock;
 
-/// Larger blocks get mappings of their own from the allocator, and are slow to fill.
+/// Larger blocks are not watched. The allocator usually gives them mappings of their own, and they are slow
+/// to fill.
 const MAX_WATCHED: usize = 4 << 20;
-/// A buffer that grows a little at a time is let go, or moving it would take quadratic time.
+/// A block is no longer watched after `realloc` has moved it this often. Moving a buffer that grows a
+/// little at a time would take quadratic time.
 const MAX_MOVES: u8 = 32;
 
 /// The state of the code that called the allocator.
@@ -50,27 +52,29 @@ static HEAP: Lock<Heap> = Lock::new(Heap {
     guards: guard::Guards::new(),
 });
 static IN_USE: AtomicBool = AtomicBool::new(false);
-static ASIDE: AtomicBool = AtomicBool::new(false);
+static DISABLED: AtomicBool = AtomicBool::new(false);
 
-/// Stands aside unless calls reach the shim first and glibc next.
-pub fn survey() {
+/// Disables the watched heap unless the program's calls reach the shim first, and glibc's allocator after
+/// it.
+pub fn check_allocator() {
     let libc = sites::module_of(sys::gnu_get_libc_version() as usize).map(core::ptr::from_ref);
     let allocator = sites::module_of(next::malloc.address()).map(core::ptr::from_ref);
     if allocator != libc || !exports::receives_calls() {
-        stand_aside(board::FLAG_OWN_ALLOCATOR);
+        disable(control::FLAG_OWN_ALLOCATOR);
     }
 }
 
-pub fn stand_aside(reason: u32) {
-    ASIDE.store(true, Relaxed);
+/// Stops watching new blocks, and tells the supervisor why with one of the `FLAG_` bits.
+pub fn disable(reason: u32) {
+    DISABLED.store(true, Relaxed);
     state::raise_flag(reason);
 }
 
 /// Holding the lock across `fork` could deadlock against stdio's locks, so a fork that lands
 /// inside a change voids the trial instead.
 pub fn after_fork() {
-    if HEAP.break_open() {
-        state::raise_flag(board::FLAG_TORN);
+    if HEAP.reset_after_fork() {
+        state::raise_flag(control::FLAG_INCONSISTENT);
     }
 }
 
@@ -92,7 +96,7 @@ pub fn jitter(seed: u64) {
 
 /// Checks the canaries of live blocks and the contents of quarantined ones.
 pub fn check_everything() {
-    if IN_USE.load(Relaxed) && !ASIDE.load(Relaxed) {
+    if IN_USE.load(Relaxed) && !DISABLED.load(Relaxed) {
         HEAP.with(|heap| heap.table.blocks().for_each(Block::check));
     }
 }
@@ -101,9 +105,9 @@ fn settings() -> &'static HeapSettings {
     &state::settings().heap
 }
 
-/// The part of an address that no layout changes.
+/// Hashes a call site by its offset within a page, which is the same under any memory layout.
 fn site_key(address: u64) -> u32 {
-    mix(address % board::PAGE) as u32
+    mix(address % control::PAGE) as u32
 }
 
 #[inline]
@@ -112,8 +116,8 @@ fn watches(size: usize, caller: Caller) -> bool {
     heap.enabled != 0
         && size <= MAX_WATCHED
         && site_key(caller.address()) & heap.site_mask == heap.site_value
-        && board::size_key(size as u64) & heap.size_mask == heap.size_value
-        && !ASIDE.load(Relaxed)
+        && control::size_key(size as u64) & heap.size_mask == heap.size_value
+        && !DISABLED.load(Relaxed)
 }
 
 /// A watched block, or `None` where the program's allocator should serve the call.
@@ -123,7 +127,7 @@ fn allocate(size: usize, align: usize, moves: u8, caller: Caller) -> Option<usiz
 }
 
 fn allocate_watched(size: usize, align: usize, moves: u8, caller: Caller) -> Option<usize> {
-    let log = &state::board_after_onset()?.log;
+    let log = &state::control_after_onset()?.log;
     if !IN_USE.load(Relaxed) {
         IN_USE.store(true, Relaxed);
         // glibc sets its allocator up in the first call, and counts on that coming before any second
@@ -135,8 +139,8 @@ fn allocate_watched(size: usize, align: usize, moves: u8, caller: Caller) -> Opt
         0 => None,
         _ => HEAP.with(|heap| heap.guards.place(size, align, caller, &mut heap.table)).flatten(),
     };
-    let (address, home) = guarded.or_else(|| block::place_padded(size, align))?;
-    let block = Block::new(address, size, home, moves, caller.address());
+    let (address, placement) = guarded.or_else(|| block::place_padded(size, align))?;
+    let block = Block::new(address, size, placement, moves, caller.address());
     block.prepare();
     if HEAP.with(|heap| heap.table.insert(block)) != Some(true) {
         block.give_back();
@@ -163,13 +167,13 @@ fn release_watched(address: usize, caller: Caller) -> bool {
     let evicted = HEAP.with(|heap| {
         let block = heap.table.get(address)?;
         block.retire(caller.address());
-        let (home, size) = (block.home, block.size);
-        Some(match home {
-            Home::Guarded { record } => {
+        let (placement, size) = (block.placement, block.size);
+        Some(match placement {
+            Placement::Guarded { record } => {
                 heap.guards.close(record, caller);
                 None
             }
-            Home::Padded { .. } => {
+            Placement::Padded { .. } => {
                 let evicted = heap.quarantine.admit(address, size);
                 evicted.and_then(|address| heap.table.remove(address))
             }

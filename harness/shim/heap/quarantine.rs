@@ -1,9 +1,12 @@
 //! Holds freed blocks back from the allocator, and lets them go in a shuffled order.
 
 use super::settings;
-use crate::board::mix;
+use crate::control::mix;
 
+/// The most blocks that a plan can have held back. The array has a fixed size, since the shim cannot
+/// allocate.
 const MAX_DEPTH: usize = 4096;
+/// Bounds the memory that the quarantine adds to a trial.
 const MAX_BYTES: usize = 64 << 20;
 
 pub struct Quarantine {

@@ -5,6 +5,8 @@ use crate::sys;
 
 /// Each size of table has its own place, so that growing does not disturb the target's layout.
 const TABLES_AT: u64 = 0x3200_0000_0000;
+/// The first table takes only a few pages, since many trials watch few blocks. It doubles when it is half
+/// full.
 const FIRST_CAPACITY: usize = 256;
 
 pub struct Table {

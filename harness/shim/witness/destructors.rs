@@ -1,11 +1,16 @@
-//! Notes each object whose destructor is registered by two modules: its symbol, and both of them.
+//! Notes each object whose destructor is registered by two modules. A note holds the object's symbol and
+//! the paths of both modules.
 
 use crate::{Notes, sys};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
+/// The table cannot grow, so it is sized generously. It takes 2 MB of addresses, and only the pages that
+/// are touched take memory.
 const SLOTS: usize = 1 << 17;
+/// An object that finds no slot within this many is not tracked, so that a full table does not slow the
+/// program.
 const MAX_PROBES: usize = 64;
 const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
 

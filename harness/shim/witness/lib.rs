@@ -1,5 +1,6 @@
-//! A second preloaded library, for what can be seen only from inside a process: an object that two
-//! modules each arrange to destroy, and the registers of a thread that crashes under an emulator.
+//! The witness: a second preloaded library, for two things that can be seen only from inside a process. One
+//! is an object whose destructor two modules register. The other is the registers of a thread that crashes
+//! under an emulator.
 //!
 //! It is apart from the shim so that the hunt's trials never load it. It appends lines, with tabs
 //! between their fields, to the files that its two variables name.
@@ -20,7 +21,8 @@ static CONSTRUCTOR: unsafe extern "C" fn(c_int, Strings, Strings) = before_every
 
 type Strings = *const *const c_char;
 
-/// Linked to run before all other constructors, libc's included, so `getenv` is not ready.
+/// This constructor runs before all others, libc's included. `getenv` does not work yet, so it reads the
+/// environment from its arguments.
 unsafe extern "C" fn before_everything(_: c_int, _: Strings, mut variables: Strings) {
     // SAFETY: the loader passes the environment, which ends with a null and is never freed.
     unsafe {

@@ -1,4 +1,5 @@
-//! Lines of JSON between the host and a supervisor.
+//! The messages between the host, which plans trials, and a supervisor, which runs them. Each is one line
+//! of JSON on a Unix socket.
 
 use super::{Request, Stop, Swap};
 use crate::target::Target;
@@ -8,31 +9,33 @@ use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-/// The host's first message.
+/// The host's first message, which tells a new supervisor what to run.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Brief {
+pub struct JobSetup {
     /// The ID of the variant that `target` belongs to.
     pub variant: u64,
     pub target: Target,
     pub swaps: Vec<Swap>,
     pub job: usize,
-    /// Whether the target gets a parent that it may kill, as it did an earlier supervisor.
+    /// Whether the target gets a stand-in parent, because it killed an earlier supervisor of this job.
     pub shielded: bool,
 }
 
-/// From the host, after the brief. The supervisor answers each `Run`, and ignores a late `Stop`.
+/// Every later message from the host. The supervisor replies to each `Run`, and ignores a `Stop` that
+/// arrives after its trial has ended.
 #[derive(Serialize, Deserialize)]
 pub enum Order<R = Request> {
     Run(R),
     Stop(Stop),
-    /// Later requests run this variant, which has the same sandbox. Snapshots stay.
+    /// Makes later requests run another variant, which must have the same folder, rules and swaps. The
+    /// supervisor keeps its snapshots.
     Switch {
         variant: u64,
         target: Box<Target>,
     },
 }
 
-/// From the supervisor. An error is a message for the user.
+/// A message from the supervisor. An error holds text for the user.
 pub type Reply<T> = Result<T, String>;
 
 pub struct Channel {
@@ -52,7 +55,7 @@ impl Channel {
         self.line.push(b'\n');
         let mut rest = &self.line[..];
         while !rest.is_empty() {
-            // The host may not be ignoring SIGPIPE.
+            // `MSG_NOSIGNAL` is needed because the host may be any program, and `SIGPIPE` could kill it.
             match send(self.stream.get_ref().as_raw_fd(), rest, MsgFlags::MSG_NOSIGNAL) {
                 Ok(sent) => rest = &rest[sent..],
                 Err(nix::Error::EINTR) => {}
@@ -62,7 +65,7 @@ impl Channel {
         Ok(())
     }
 
-    /// Nothing once the other side is gone.
+    /// Waits for the next message. Returns `None` once the other side has closed the channel.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         self.line.clear();
         match self.stream.read_until(b'\n', &mut self.line) {

@@ -1,11 +1,14 @@
-//! The clock of every pool, so that a deadline can pass from one to the next.
+//! The clock that all pools of supervisors share, so that a deadline set under one still holds under the
+//! next.
 //!
-//! It stands still while the host is suspended, or Ctrl-Z would use up budgets and make hangs.
+//! It does not count the time for which the host is suspended. Otherwise Ctrl-Z would use up budgets, and
+//! make running trials look hung.
 
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-/// No wait ends this late on a machine that is merely busy.
+/// A wait that overruns by more than this is taken for a suspension. Scheduling on a busy machine delays a
+/// wakeup by far less.
 const SUSPENSION: Duration = Duration::from_millis(500);
 
 /// The last reading, and when it was taken.
@@ -22,7 +25,7 @@ pub fn now() -> Duration {
     advance(Duration::ZERO)
 }
 
-/// Runs a `wait` that should take at most `patience`.
+/// Runs `wait`, which should take at most `patience`, and leaves a long overrun out of the clock.
 pub fn waiting<T>(patience: Duration, wait: impl FnOnce() -> T) -> T {
     let began = Instant::now();
     let result = wait();

@@ -7,7 +7,8 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-/// For the target alone. The emulator is a dynamic program too, and would obey them.
+/// Variables that are passed to the guest with `-E`. qemu is dynamically linked too, and would obey them if
+/// they were in its own environment.
 const LOADER_VARIABLES: [&str; 5] =
     ["LD_PRELOAD", "LD_LIBRARY_PATH", "LD_DEBUG", "LD_DEBUG_OUTPUT", "GLIBC_TUNABLES"];
 
@@ -21,8 +22,10 @@ pub fn find() -> io::Result<PathBuf> {
     )
 }
 
-/// The models as qemu spells them, if the target can run on each.
+/// Checks that the target can run on each CPU model that was `asked` for, and returns their names as qemu
+/// spells them.
 pub fn models(target: &Target, asked: &[impl AsRef<str>]) -> io::Result<Vec<String>> {
+    /// The names of qemu's models without a 64-bit mode begin with one of these.
     const NARROW: [&str; 8] = ["486", "pentium", "athlon", "n270", "coreduo", "kvm32", "qemu32", "base"];
     if asked.is_empty() {
         return Ok(Vec::new());
@@ -59,7 +62,7 @@ fn check_program(target: &Target) -> io::Result<()> {
 
 pub(super) fn wrap(recipe: &mut Recipe, model: &str) -> io::Result<()> {
     let emulator = find()?.into_os_string();
-    // Without `check`, it warns on standard error of each feature that it cannot emulate.
+    // `check=off` stops qemu from warning on standard error of each feature that it cannot emulate.
     let mut words = vec![emulator.clone(), "-cpu".into(), format!("{model},check=off").into()];
     for name in LOADER_VARIABLES {
         if let Some(value) = recipe.environment.remove(&OsString::from(name)) {

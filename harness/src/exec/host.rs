@@ -1,8 +1,8 @@
-//! What the C library and the processor say of themselves.
+//! Identifies this machine's C library, processor and hypervisor.
 
 use std::arch::x86_64::__cpuid;
 
-/// Such as "2.36".
+/// The version of the running glibc, such as "2.36".
 pub fn glibc_version() -> String {
     // SAFETY: it returns a constant C string.
     unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy().into_owned()
@@ -25,7 +25,7 @@ pub fn cpu_name() -> String {
     text([0x8000_0002, 0x8000_0003, 0x8000_0004].map(cpuid).as_flattened())
 }
 
-/// The signature of a hypervisor or an emulator, or nothing.
+/// The vendor signature of the hypervisor or emulator, or an empty string on real hardware.
 pub fn hypervisor() -> String {
     const IS_PRESENT: u32 = 1 << 31;
     if cpuid(1)[2] & IS_PRESENT == 0 { String::new() } else { text(&cpuid(0x4000_0000)[1..]) }

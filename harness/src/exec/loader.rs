@@ -1,18 +1,21 @@
-//! The process that stands in for a program when the target is a list of libraries.
+//! The program that runs when the target is a list of libraries. It opens them in the given order, and
+//! closes them in reverse.
 
 use serde::{Deserialize, Serialize};
 use std::ffi::{CStr, CString};
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 
-/// Names the file that holds the [`Orders`]. A fork finds new ones there.
+/// The environment variable with the path of the file that holds the [`Orders`]. The file is read after
+/// forking, so each fork finds its own.
 pub const ORDERS_VARIABLE: &str = "STRESSRUN_ORDERS";
 
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
-    /// Paths and `RTLD_` flags.
+    /// The path of each library, and the `RTLD_` flags to open it with.
     pub libraries: Vec<(String, i32)>,
-    pub board: String,
+    /// The path of the control block, in whose first word the loader counts the steps that have begun.
+    pub control: String,
 }
 
 pub fn main() -> i32 {
@@ -28,8 +31,8 @@ pub fn main() -> i32 {
 fn open_and_close() -> Result<(), Box<dyn std::error::Error>> {
     let orders: Orders = serde_json::from_slice(&fs::read(std::env::var(ORDERS_VARIABLE)?)?)?;
     let begin = |step: usize| {
-        let mut board = OpenOptions::new().write(true).open(&orders.board)?;
-        board.write_all(&(step as u32 + 1).to_le_bytes())
+        let mut control = OpenOptions::new().write(true).open(&orders.control)?;
+        control.write_all(&(step as u32 + 1).to_le_bytes())
     };
     let mut handles = Vec::new();
     for (path, flags) in &orders.libraries {

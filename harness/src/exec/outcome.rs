@@ -12,17 +12,21 @@ use std::time::Duration;
 #[serde(default)]
 pub struct Outcome {
     pub end: End,
-    /// Without the time that went into capturing stacks.
+    /// How long the trial ran, without the time that went into capturing stacks.
     pub elapsed: Duration,
-    /// How many steps began, shutdown being the last. Unknown in a plain run of a script.
+    /// How many steps began, counting shutdown as the last. It is unknown for a command, and for a script
+    /// that ran without the agent.
     pub begun: Option<usize>,
     /// Whether every thread and child was traced, so that no crash can have been missed.
     pub watched: bool,
+    /// Whether the trial had a second thread or process.
     #[serde(skip_serializing_if = "is_default")]
     pub concurrent: bool,
+    /// Whether the target brings its own allocator, or frees memory without going through a preloaded one.
     #[serde(skip_serializing_if = "is_default")]
     pub own_allocator: bool,
-    /// Only what this supervisor has not reported before.
+    /// The places at which a thread could be paused. A supervisor leaves out those that it has reported
+    /// before.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sites: Vec<(Site, SeenSite)>,
     /// The pauses that were made. Left out when the trial passed.
@@ -30,13 +34,13 @@ pub struct Outcome {
     pub fired: Vec<Delay>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub crashes: Vec<Crash>,
-    /// Of every process, when the trial hung.
+    /// The threads of every process, if the trial hung.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub threads: Vec<Thread>,
-    /// Left out when the trial passed.
+    /// What the trial printed. It is left out when the trial passed.
     #[serde(skip_serializing_if = "is_default")]
     pub output: Output,
-    /// What was opened for reading and never for writing.
+    /// The files that were opened for reading and never for writing, if the request asked for them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -53,8 +57,9 @@ pub enum End {
     Timeout,
     /// Every thread waits, with no time limit, for something that only another of them could do.
     Deadlock,
-    /// It passed the cap on memory, or the kernel killed it for want of memory.
+    /// The trial exceeded the cap on memory, or the kernel killed it for lack of memory.
     OutOfMemory,
+    /// The process is still alive, as a snapshot or for a debugger.
     Paused {
         pid: i32,
     },
@@ -70,16 +75,20 @@ impl Default for End {
 /// Why a trial proves nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Void {
+    /// The host stopped the trial, or the request ran none.
     Cancelled,
-    /// It failed after an instrument had changed more than its timing.
+    /// The trial failed after the tracer or the shim had changed more than its timing.
     Disturbed,
-    /// The plan put an allocator in front of code that frees past it.
+    /// The plan replaced the allocator, but the target has code that calls the original directly.
     OwnAllocator,
-    /// It ran out of memory, which the plan's allocator may have taken.
+    /// The trial ran out of memory, and the plan's allocator settings may be what used it up.
     Inflated,
-    /// The target ended before that step, or has threads or children there that a fork would lose.
+    /// No snapshot can be taken at that step: the target ended before it, or has threads or children there
+    /// that a fork would lose.
     Unforkable,
+    /// The snapshot to fork from no longer exists.
     SnapshotLost,
+    /// The supervisor died during the trial.
     SupervisorLost,
 }
 
@@ -91,7 +100,8 @@ pub struct Crash {
     /// Where the processor faulted. A signal that was sent has none.
     pub address: Option<u64>,
     pub in_child: bool,
-    /// The one that got the signal comes first. Empty when the process was not traced.
+    /// The process's threads, beginning with the one that got the signal. It is empty if the process was
+    /// not traced.
     pub threads: Vec<Thread>,
     pub heap: Option<HeapFault>,
     /// The last block that the shim's heap watched.
@@ -102,9 +112,9 @@ pub struct Crash {
 #[serde(default)]
 pub struct Thread {
     pub id: i32,
-    /// Equals `id` for a main thread.
+    /// The ID of its process, which equals `id` for a main thread.
     pub process: i32,
-    /// Innermost first.
+    /// Its native stack, with the innermost frame first.
     pub frames: Vec<Frame>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub python: Vec<PythonFrame>,
@@ -117,9 +127,10 @@ pub struct Thread {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeapFault {
     pub misuse: Misuse,
-    /// Whether it was caught in the act. Otherwise only the damage was found, later.
+    /// Whether the stack is that of the faulty access itself. Otherwise only the damage was found, at some
+    /// later time.
     pub exact: bool,
-    /// Of the byte, from the block's start.
+    /// The offset of the misused byte from the start of the block.
     pub offset: i64,
     pub block: BlockOrigin,
     pub freed: Vec<Frame>,
@@ -136,7 +147,8 @@ pub enum Misuse {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BlockOrigin {
     pub size: u64,
-    /// A whole stack for a block with guard pages, and otherwise the caller alone.
+    /// Where the block was allocated: a whole stack if it has guard pages, and otherwise only the
+    /// allocator's caller.
     pub allocated: Vec<Frame>,
 }
 
@@ -156,7 +168,7 @@ pub struct Output {
 pub struct Import {
     pub name: String,
     pub importer: String,
-    /// In the importer.
+    /// The line of the import statement in the importing module.
     pub line: u32,
     pub origin: String,
 }

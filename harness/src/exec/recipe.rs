@@ -2,7 +2,7 @@
 
 use super::role::{self, Role};
 use super::{Request, emulator, loader};
-use crate::board::BOARD_VARIABLE;
+use crate::control::CONTROL_VARIABLE;
 use crate::plan::Plan;
 use crate::plan::layout::MAX_STACK_OFFSET;
 use crate::target::{Program, Target};
@@ -27,7 +27,7 @@ pub(super) struct Paths<'a> {
     pub shim: &'a str,
     pub witness: &'a str,
     pub faults: &'a str,
-    pub board: &'a str,
+    pub control: &'a str,
     pub boot: &'a str,
     pub orders: &'a str,
 }
@@ -71,7 +71,7 @@ impl Recipe {
         additions(&request.plan).for_each(|(name, value)| recipe.append(name, &value));
         if request.uses_shim() {
             recipe.append("LD_PRELOAD", paths.shim);
-            recipe.set(&BOARD_VARIABLE.to_string_lossy(), paths.board);
+            recipe.set(&CONTROL_VARIABLE.to_string_lossy(), paths.control);
         }
         if request.uses_witness() {
             recipe.append("LD_PRELOAD", paths.witness);

@@ -45,9 +45,9 @@ macro_rules! calls {
                 match self { $(Self::$variant => $name),* }
             }
 
-            /// Its number on the board.
+            /// Its number in the control block.
             pub fn code(self) -> u32 {
-                match self { $(Self::$variant => crate::board::Call::$variant as u32),* }
+                match self { $(Self::$variant => crate::control::Call::$variant as u32),* }
             }
         }
     };

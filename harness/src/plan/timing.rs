@@ -106,7 +106,7 @@ impl Timing {
         // Each process of a trial counts its own visits, so a pause may have been logged several times.
         let mut seen = std::collections::BTreeSet::new();
         let distinct = fired.iter().filter(|delay| seen.insert((&delay.site, delay.visit)));
-        let delays = distinct.take(crate::board::MAX_DELAYS).cloned().collect();
+        let delays = distinct.take(crate::control::MAX_DELAYS).cloned().collect();
         Self { calls: None, lines: None, stall: None, delays, ..*self }
     }
 

@@ -129,7 +129,7 @@ impl Lab<'_> {
         mut is_enough: impl FnMut([Tally; 2]) -> bool,
     ) -> Result<[Sample; 2], Halt> {
         let seed: u64 = rand::RngExt::random(&mut self.rng);
-        let side = |number: u64| ((crate::board::mix(seed ^ (number / 2)) ^ number) & 1) as usize;
+        let side = |number: u64| ((crate::control::mix(seed ^ (number / 2)) ^ number) & 1) as usize;
         let mut samples = [Sample::default(), Sample::default()];
         self.series(
             batch,

@@ -19,7 +19,7 @@ const DRIVER: [(&str, &str); 6] = [
     ("__main__.py", include_str!("../../python/stressrun/_cluster/__main__.py")),
     ("driver.py", include_str!("../../python/stressrun/_cluster/driver.py")),
     ("fleet.py", include_str!("../../python/stressrun/_cluster/fleet.py")),
-    ("luggage.py", include_str!("../../python/stressrun/_cluster/luggage.py")),
+    ("payload.py", include_str!("../../python/stressrun/_cluster/payload.py")),
     ("worker.py", include_str!("../../python/stressrun/_cluster/worker.py")),
 ];
 

@@ -71,7 +71,7 @@ pub fn compare(
     let mut runners = Vec::new();
     for ((name, setting), seed) in settings.iter().zip(0..) {
         observer.phase(&format!("preparing {name}"));
-        let options = Options { seed: crate::board::mix(options.seed ^ seed << 48), ..options.clone() };
+        let options = Options { seed: crate::control::mix(options.seed ^ seed << 48), ..options.clone() };
         let bench = subject.bench(setting, &options, observer).map_err(|error| error.within(name))?;
         let (tally, round, pairs, verdict) = Default::default();
         runners.push(Runner { name, bench, tally, round, pairs, verdict });

@@ -1,6 +1,6 @@
 //! A shard: one of several runs that share a hunt, each on a random stream of its own.
 
-use crate::board::mix;
+use crate::control::mix;
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
 

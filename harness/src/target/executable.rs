@@ -1,4 +1,4 @@
-//! Reads from a program's file whether it can bear the shim and the tracer.
+//! Tells from a program's file whether the shim can be preloaded into it, and whether it can be traced.
 
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, Object, ObjectKind, ObjectSymbol, ReadCache};
@@ -8,6 +8,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+/// A property of a program that rules out the shim, and perhaps the tracer too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Obstacle {
     Static,
@@ -38,7 +39,7 @@ impl Obstacle {
 
 type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
 
-/// A script, or a file that cannot be read, is taken to have no obstacle.
+/// The obstacle of the program at `path`. A script, or a file that cannot be read, is taken to have none.
 pub fn obstacle(path: &Path) -> Option<Obstacle> {
     const SETUID_OR_SETGID: u32 = 0o6000;
     if path.metadata().ok()?.mode() & SETUID_OR_SETGID != 0 {

@@ -6,12 +6,12 @@ use super::uv::{self, Recipe, UvError};
 use std::env;
 use std::path::{Path, PathBuf};
 
-/// What the user said of the interpreter.
+/// The user's options that decide which interpreter is used.
 #[derive(Clone, Copy)]
 pub struct Choice<'a> {
     /// A path or a name, which is taken as it is, or a version such as `3.12`.
     pub python: Option<&'a Path>,
-    /// Requirements to add.
+    /// Requirements to install beside those of the script's header.
     pub with: &'a [String],
     pub folder: &'a Path,
 }
@@ -41,7 +41,8 @@ impl Choice<'_> {
         Ok(Recipe { header: text, python, is_overlay, with: self.with.into() }.build(&header, path)?)
     }
 
-    /// The one that was asked for, else the active venv's, that of `.venv` in the folder, or `python3`.
+    /// An interpreter that is already installed: the one that was asked for, else that of the active
+    /// virtual environment, else that of `.venv` in the folder, else `python3`.
     pub fn installed(self) -> Result<PathBuf, TargetError> {
         let in_venv = |venv: PathBuf| Some(venv.join("bin/python")).filter(|python| python.exists());
         let name = match self.python {
@@ -56,7 +57,7 @@ impl Choice<'_> {
     }
 }
 
-/// Such as `3.12`, `3.12.1` or `3.13t`.
+/// Whether the argument of `--python` is a version, such as `3.12`, `3.12.1` or `3.13t`, and not a file.
 fn is_version(python: &Path) -> bool {
     let is_number = |part: &str| part.parse::<u16>().is_ok();
     python

@@ -15,15 +15,16 @@ from typing import Any
 
 from distributed import Client, comm
 
-from stressrun._cluster import luggage
+from stressrun._cluster import payload
 from stressrun._cluster.driver import Driver, tell
 from stressrun._cluster.fleet import Fleet
 
+# Long enough for a busy scheduler to answer, and short enough to report a wrong address soon.
 CONNECT_SECONDS = 15
 
 
 def on_worker(source: str, task: bytes, files: bytes) -> Any:
-    """Travels by value, as all functions of `__main__` do, so workers need no stressrun of their own."""
+    """Runs one task. Dask pickles functions of `__main__` by value, so workers need no stressrun."""
     module: dict[str, Any] = {"__name__": "stressrun_worker"}
     exec(compile(source, "stressrun/_cluster/worker.py", "exec"), module)  # noqa: S102
     return module["run"](task, files)
@@ -53,7 +54,7 @@ def main() -> None:
     interrupted = threading.Event()
     threading.Thread(target=watch_input, args=[interrupted], daemon=True).start()
     try:
-        files = luggage.pack(job)
+        files = payload.pack(job)
         with connect(job["address"]) as client:
             Driver(job, Fleet(client, on_worker, files), interrupted).run()
     except (OSError, RuntimeError) as error:

@@ -13,8 +13,9 @@ from typing import Any, Iterable, NamedTuple
 from stressrun._cluster import worker
 from stressrun._cluster.fleet import Fleet
 
+# How often the driver polls its tasks. It is short beside a shard, and often enough for a progress bar.
 TICK_SECONDS = 0.1
-# How long stopped tasks get to hand in what they have.
+# How long tasks that were told to stop get to return their results, before the driver gives them up.
 GRACE_SECONDS = 60
 
 
@@ -26,7 +27,7 @@ def tell(**message: Any) -> None:
 class Shard(NamedTuple):
     host: str
     summary: dict[str, Any]
-    # Kept only where it has something to shrink.
+    # The files of the shard's run. They are kept only if it has a finding to shrink.
     files: worker.Files
 
     def confirmed_failures(self) -> int:
@@ -34,7 +35,7 @@ class Shard(NamedTuple):
 
 
 def shard_count(iters: int | None, hosts: int) -> int:
-    """Several to a host, so that a lost one costs little and a fast host takes more.
+    """Each host gets several shards, so that losing one costs little and a fast host takes more.
 
     There are spare ones for hosts that join later, but none too short to learn about the target.
     """
@@ -44,7 +45,7 @@ def shard_count(iters: int | None, hosts: int) -> int:
 
 
 def cover(findings: dict[int, set[str]]) -> list[int]:
-    """A few shards that have every finding among them."""
+    """Greedily chooses a few shards that together have every finding."""
     left, chosen = set().union(*findings.values()), []
     while left:
         chosen.append(max(sorted(findings), key=lambda index: len(findings[index] & left)))
@@ -69,7 +70,7 @@ class Driver:
         tell(done=True)
 
     def tick(self) -> bool:
-        """Returns whether tasks that are out are still worth waiting for."""
+        """Waits briefly, polls the cluster, and returns whether to keep waiting for the running tasks."""
         time.sleep(TICK_SECONDS)
         fleet = self.fleet
         fleet.look()
@@ -89,7 +90,7 @@ class Driver:
 
     def hunt(self) -> None:
         job, fleet = self.job, self.fleet
-        # The luggage is a task, which makes a cluster that scales on demand start a worker.
+        # Sending the payload was itself a task, so a cluster that scales on demand starts a worker.
         while self.tick() and not fleet.hosts:
             pass
         began, count = time.monotonic(), shard_count(job["iters"], len(fleet.idle_hosts()))
@@ -98,7 +99,7 @@ class Driver:
         while self.tick():
             for index, result in fleet.collect():
                 self.keep(index, result)
-                # One that began just before the deadline may have had no time for a trial.
+                # A shard that began just before the deadline may have failed for lack of time.
                 if result["error"] is not None and not (self.is_late() and self.shards):
                     errors.append(f"on {result['host']}: {result['error']}")
             room = self.show_progress()
@@ -107,7 +108,7 @@ class Driver:
                 waiting.clear()
             for host in fleet.idle_hosts()[: len(waiting)]:
                 self.send_shard(waiting.pop(), count, host, room)
-            if not fleet.out and not waiting:
+            if not fleet.running and not waiting:
                 break
         if errors:
             self.drop_unproven()
@@ -115,7 +116,10 @@ class Driver:
         tell(hunted=time.monotonic() - began)
 
     def drop_unproven(self) -> None:
-        """A shard that was stopped with nothing but unsettled failures was about to give the same error."""
+        """Deletes the shards in which every trial failed and no failure was confirmed.
+
+        Another shard could not run the target, and these were stopped before they could say so too.
+        """
         for index, shard in self.shards.items():
             failures = sum(finding["count"] for finding in shard.summary["findings"])
             if failures == shard.summary["trials"] and not shard.confirmed_failures():
@@ -131,8 +135,8 @@ class Driver:
 
     def show_progress(self) -> int | None:
         """Returns how many more failures the hunt may have."""
-        shards, news = self.shards.values(), self.fleet.news
-        live = [news[index] for index in self.fleet.out if index in news]
+        shards, progress = self.shards.values(), self.fleet.progress
+        live = [progress[index] for index in self.fleet.running if index in progress]
         trials = sum(shard.summary["trials"] for shard in shards) + sum(one["trials"] for one in live)
         failures = sum(map(Shard.confirmed_failures, shards)) + sum(one["failures"] for one in live)
         tell(progress=[trials, failures])
@@ -158,7 +162,7 @@ class Driver:
             tell(note=f"found {finding} on {host}")
 
     def shrink(self) -> None:
-        """Each goes back to the host that it failed on, which may be the only one that it fails on."""
+        """Shrinks each finding on a host where it failed, since it may fail nowhere else."""
         fleet = self.fleet
         findings = {
             index: {
@@ -173,7 +177,7 @@ class Driver:
             shard = self.shards[index]
             task = {"folder": self.job["folder"], "words": self.job["shrink_words"], "run": shard.files}
             fleet.send(index, shard.host, task)
-        while fleet.out and self.tick():
+        while fleet.running and self.tick():
             for index, result in fleet.collect():
                 self.keep(index, result)
                 if result["error"] is not None:

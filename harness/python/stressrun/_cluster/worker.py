@@ -28,55 +28,63 @@ import distributed
 
 Files = Dict[str, Tuple[int, bytes]]
 
-# Stands for the mirror's root in a run's files while they are away from it.
+# A placeholder for the path of the mirror, used in a run's files while they travel between machines.
 ROOT = b"/@stressrun-mirror@"
+# How often a task passes on its progress and asks whether to stop.
 POLL_SECONDS = 0.2
+# A driver that sends no heartbeat for this long is taken for dead. A short outage must not end a run.
 SILENCE_SECONDS = 120
+# These bound the copying that each shard does before it starts. Other files are linked.
 MAX_COPIES = 200
 MAX_COPY_BYTES = 1 << 20
 PR_SET_PDEATHSIG = 1
 
 
-class Line:
-    """The driver's word, and the way to answer it."""
+class Channel:
+    """Receives the driver's heartbeats, and sends it this task's progress."""
 
     def __init__(self, task: dict[str, Any]) -> None:
         self.task, self.worker = task, distributed.get_worker()
-        self.variable = distributed.Variable(task["line"], client=distributed.get_client())
-        self.beat, self.heard = None, time.monotonic()
+        self.variable = distributed.Variable(task["channel"], client=distributed.get_client())
+        self.heartbeat, self.heard = None, time.monotonic()
         self.seconds_left: float | None = None
 
     def says_stop(self) -> bool:
-        """A driver that has fallen silent is gone, and nobody wants the result."""
+        """Whether the driver has asked the task to stop, or has been silent for too long."""
         try:
-            word = self.variable.get(timeout=SILENCE_SECONDS)
+            message = self.variable.get(timeout=SILENCE_SECONDS)
         except Exception:  # noqa: BLE001 (each layer of Dask has its own ways to say that)
             return True
-        if word["beat"] != self.beat:
-            self.beat, self.heard = word["beat"], time.monotonic()
-        self.seconds_left = word["seconds_left"]
-        return bool(word["stop"]) or time.monotonic() - self.heard > SILENCE_SECONDS
+        if message["heartbeat"] != self.heartbeat:
+            self.heartbeat, self.heard = message["heartbeat"], time.monotonic()
+        self.seconds_left = message["seconds_left"]
+        return bool(message["stop"]) or time.monotonic() - self.heard > SILENCE_SECONDS
 
-    def tell(self, **news: Any) -> None:
-        self.worker.log_event(self.task["line"], {"index": self.task["index"], **news})
+    def tell(self, **progress: Any) -> None:
+        self.worker.log_event(self.task["channel"], {"index": self.task["index"], **progress})
 
 
-def run(packed_task: bytes, luggage: bytes) -> dict[str, Any]:
+def run(packed_task: bytes, payload: bytes) -> dict[str, Any]:
     task = pickle.loads(packed_task)
-    line = Line(task)
+    channel = Channel(task)
     result: dict[str, Any] = {"host": socket.gethostname(), "files": {}, "error": None}
-    with turn_on_host(line) as may_run, tempfile.TemporaryDirectory(dir=line.worker.local_directory) as name:
+    with host_lock(channel) as may_run, tempfile.TemporaryDirectory(
+        dir=channel.worker.local_directory
+    ) as name:
         if may_run:
-            result.update(run_in(Path(name).resolve(), task, luggage, line))
+            result.update(run_in(Path(name).resolve(), task, payload, channel))
     return result
 
 
 @contextlib.contextmanager
-def turn_on_host(line: Line) -> Iterator[bool]:
-    """Two shards on one host could collide on a port or a file, and each would blame the target."""
+def host_lock(channel: Channel) -> Iterator[bool]:
+    """Waits until no other shard runs on this host, and yields whether the task should still run.
+
+    Two shards could collide on a port or a file, and each would blame the target.
+    """
     path = Path(tempfile.gettempdir(), f"stressrun-{os.getuid()}-{socket.gethostname()}.lock")
     with open(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as lock:
-        while not line.says_stop() and line.seconds_left != 0:
+        while not channel.says_stop() and channel.seconds_left != 0:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -87,8 +95,8 @@ def turn_on_host(line: Line) -> Iterator[bool]:
         yield False
 
 
-def run_in(base: Path, task: dict[str, Any], luggage: bytes, line: Line) -> dict[str, Any]:
-    (program, files), root, out = pickle.loads(luggage), base / "root", base / "run"
+def run_in(base: Path, task: dict[str, Any], payload: bytes, channel: Channel) -> dict[str, Any]:
+    (program, files), root, out = pickle.loads(payload), base / "root", base / "run"
     unpack({"stressrun": (0o700, program)}, base)
     folder = mirror(files, Path(task["folder"]), root)
     if "run" in task:
@@ -99,17 +107,18 @@ def run_in(base: Path, task: dict[str, Any], luggage: bytes, line: Line) -> dict
             **task["orders"],
             "out": str(out),
             "status": str(base / "status"),
-            "seconds": line.seconds_left,
+            "seconds": channel.seconds_left,
         }
         (base / "orders").write_text(json.dumps(orders))
         words = [f"--as-worker={base / 'orders'}", *(mirrored(word, files, root) for word in task["words"])]
     with open(base / "stderr", "w+b") as stderr:
         process = start([str(base / "stressrun"), *words], folder, stderr)
-        was_stopped = follow(process, base / "status", line)
+        was_stopped = follow(process, base / "status", channel)
     if process.returncode in (0, 1) or was_stopped:
         return {"files": with_root(pack(out), os.fsencode(root), ROOT)}
     if process.returncode < 0 or process.returncode == 128 + signal.SIGINT:
-        # As when the worker's allocation ends. A part of a shard must not pass for the whole.
+        # This happens when a batch system ends the worker. Raising makes Dask run the shard again, so that
+        # a partial result is not counted as a whole one.
         raise RuntimeError(f"stressrun was ended from outside on {socket.gethostname()}")
     said = (base / "stderr").read_text(errors="replace").replace(str(root), "")
     return {"error": said[max(said.find("error: "), 0) :].replace("error: ", "", 1).strip()[:4000]}
@@ -164,8 +173,8 @@ def start(command: list[str], folder: Path, stderr: Any) -> subprocess.Popen[byt
 
 
 def plain_environment() -> dict[str, str]:
-    """Without the settings that Dask gives its workers: a fixed hash seed and one thread hide bugs."""
-    # A nanny sets this seed where the user has set none.
+    """The environment without Dask's additions, since a fixed hash seed or one thread hides bugs."""
+    # Dask's nanny, the process that starts a worker, sets this seed if the user has set none.
     added = {"PYTHONHASHSEED": "6640"}
     for key in ("environ", "pre-spawn-environ"):
         added.update(dask.config.get(f"distributed.nanny.{key}", None) or {})
@@ -175,17 +184,17 @@ def plain_environment() -> dict[str, str]:
     }
 
 
-def follow(process: subprocess.Popen[bytes], status: Path, line: Line) -> bool:
+def follow(process: subprocess.Popen[bytes], status: Path, channel: Channel) -> bool:
     """Passes its progress on until it ends. Returns whether the driver stopped it."""
     was_stopped, told = False, None
     try:
         while process.poll() is None:
             with contextlib.suppress(OSError, ValueError):
-                news = json.loads(status.read_bytes())
-                if news != told:
-                    line.tell(**news)
-                    told = news
-            if not was_stopped and line.says_stop():
+                progress = json.loads(status.read_bytes())
+                if progress != told:
+                    channel.tell(**progress)
+                    told = progress
+            if not was_stopped and channel.says_stop():
                 was_stopped = True
                 process.send_signal(signal.SIGINT)
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -216,7 +225,7 @@ def unpack(files: Files, folder: Path) -> None:
 
 
 def with_root(files: Files, old: bytes, new: bytes) -> Files:
-    """Changes the paths in stressrun's own files."""
+    """Replaces the path `old` with `new` in the files that stressrun itself writes."""
     return {
         name: (
             mode,

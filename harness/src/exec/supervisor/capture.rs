@@ -1,19 +1,21 @@
 //! Captures the stacks of a process that is crashing or hung, and what the shim's heap knows.
 
 use super::deadlock;
-use super::family::Task;
+use super::descendants::Task;
 use super::ptrace;
-use crate::board::{self, GuardRecord, Log, SavedStack};
+use crate::control::{self, GuardRecord, Log, SavedStack};
 use crate::exec::inspect::{Frame, Inspector, Process, PythonFrame, PythonThread, Registers};
 use crate::exec::{BlockOrigin, HeapFault, Misuse, Thread};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+/// Bounds the time and the size of a capture. The thread that crashed comes first, so it is always among
+/// them.
 const MAX_THREADS: usize = 64;
 
 /// Stops the tasks and reads their stacks. They stay stopped, with their statuses still to be read.
 pub fn threads(tasks: &[Task], inspector: &mut Inspector) -> Vec<Thread> {
-    // One that is in a ptrace stop already takes this only if it is resumed.
+    // A thread that is already in a ptrace stop is unaffected by the interrupt until it is resumed.
     let stopping = tasks.iter().filter(|task| {
         ptrace::interrupt(task.tid) || ptrace::seize(task.tid, 0) && ptrace::interrupt(task.tid)
     });
@@ -48,7 +50,7 @@ pub fn python_frames(threads: &[PythonThread], pthread: u64) -> Vec<PythonFrame>
 }
 
 fn has_ended(tid: i32) -> bool {
-    super::procfs::Status::of(tid).is_none_or(|status| status.state == b'Z')
+    super::proc::Status::of(tid).is_none_or(|status| status.state == b'Z')
 }
 
 fn is_agent(frame: &PythonFrame) -> bool {
@@ -62,7 +64,7 @@ pub struct HeapReader<'a> {
 }
 
 impl HeapReader<'_> {
-    /// A fault on the inaccessible pages of a guarded block.
+    /// Explains a fault at `address`, if it lies on the inaccessible pages of a block with guard pages.
     pub fn fault_at(&mut self, address: u64) -> Option<HeapFault> {
         let (index, record) = self.record_near(address)?;
         Some(HeapFault {
@@ -74,13 +76,13 @@ impl HeapReader<'_> {
         })
     }
 
-    /// What the shim found itself, before it aborted process `pid`.
+    /// The misuse that the shim detected by itself, if that is why it aborted process `pid`.
     pub fn reported(&mut self, log: &Log, pid: i32) -> Option<HeapFault> {
         let report = Some(&log.misuse).filter(|report| report.process.load(Relaxed) == pid)?;
         let misuse = match report.kind.load(Relaxed) {
-            board::MISUSE_OVERFLOW => Misuse::HeapOverflow,
-            board::MISUSE_STALE_WRITE => Misuse::UseAfterFree,
-            board::MISUSE_DOUBLE_FREE => Misuse::DoubleFree,
+            control::MISUSE_OVERFLOW => Misuse::HeapOverflow,
+            control::MISUSE_STALE_WRITE => Misuse::UseAfterFree,
+            control::MISUSE_DOUBLE_FREE => Misuse::DoubleFree,
             _ => return None,
         };
         let (block, freed) = match self.fault_at(report.block.load(Relaxed)) {
@@ -118,22 +120,22 @@ impl HeapReader<'_> {
     }
 
     fn record_near(&self, address: u64) -> Option<(usize, GuardRecord)> {
-        (board::GUARD_PAGES_AT..board::GUARD_PAGES_AT + board::GUARD_PAGES_LEN)
+        (control::GUARD_PAGES_AT..control::GUARD_PAGES_AT + control::GUARD_PAGES_LEN)
             .contains(&address)
             .then_some(())?;
-        let words = self.words(board::GUARD_RECORDS_AT, board::MAX_GUARDED * size_of::<GuardRecord>());
+        let words = self.words(control::GUARD_RECORDS_AT, control::MAX_GUARDED * size_of::<GuardRecord>());
         let records =
             words.as_chunks().0.iter().map(|&[block, size, freed]| GuardRecord { block, size, freed });
         records.enumerate().find(|(_, record)| {
             let pages = record.pages();
-            (pages.start.saturating_sub(board::PAGE)..pages.end.saturating_add(board::PAGE))
+            (pages.start.saturating_sub(control::PAGE)..pages.end.saturating_add(control::PAGE))
                 .contains(&address)
         })
     }
 
     fn saved_stack(&mut self, index: usize) -> Vec<Frame> {
         let words = self.words(
-            board::GUARD_STACKS_AT + (index * size_of::<SavedStack>()) as u64,
+            control::GUARD_STACKS_AT + (index * size_of::<SavedStack>()) as u64,
             size_of::<SavedStack>(),
         );
         let [ip, sp, bp, len, ref stack @ ..] = words[..] else { return Vec::new() };

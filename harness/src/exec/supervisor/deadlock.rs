@@ -3,8 +3,8 @@
 //! Each thread must sleep with no time limit on something that only another thread of the trial
 //! could provide. Two looks with no context switch between them prove that all slept at once.
 
-use super::family::Task;
-use super::procfs::{self, Status};
+use super::descendants::Task;
+use super::proc::{self, Status};
 use crate::exec::inspect::Process;
 use std::collections::BTreeSet;
 use std::fs;
@@ -32,11 +32,11 @@ pub(super) fn system_call(text: &str) -> Option<(i64, [u64; 6])> {
 }
 
 fn waits_for_ever(task: Task) -> Option<bool> {
-    let (number, [first, second, third, fourth, ..]) = system_call(&procfs::read(task.tid, "syscall")?)?;
+    let (number, [first, second, third, fourth, ..]) = system_call(&proc::read(task.tid, "syscall")?)?;
     Some(match number {
         libc::SYS_futex => {
             let private = second as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
-            fourth == 0 && (private || !is_in_named_memory(&procfs::read(task.tid, "maps")?, first)?)
+            fourth == 0 && (private || !is_in_named_memory(&proc::read(task.tid, "maps")?, first)?)
         }
         libc::SYS_wait4 | libc::SYS_waitid => true,
         libc::SYS_read | libc::SYS_readv | libc::SYS_write | libc::SYS_writev => {
@@ -74,7 +74,7 @@ pub(super) fn is_in_named_memory(maps: &str, address: u64) -> Option<bool> {
 }
 
 fn has_timer(task: Task, status: &Status) -> bool {
-    let has_posix_timer = || procfs::read(task.process, "timers").is_some_and(|timers| !timers.is_empty());
+    let has_posix_timer = || proc::read(task.process, "timers").is_some_and(|timers| !timers.is_empty());
     status.catches(libc::SIGALRM) || task.tid == task.process && has_posix_timer()
 }
 

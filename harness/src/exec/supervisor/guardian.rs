@@ -1,20 +1,22 @@
-//! Stands behind a supervisor, in case the target kills or stops it.
+//! The guardian: the supervisor's parent, which steps in if a target kills or stops the supervisor.
 //!
-//! The supervisor is the target's parent, so it is within easy reach. The guardian is one step
-//! further away, and inherits whatever a dead supervisor leaves.
+//! A target can easily signal its own parent, which is the supervisor. The guardian continues a stopped
+//! supervisor, and inherits and ends the processes that a dead one leaves.
 
-use super::family;
+use super::descendants;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{self, ForkResult};
 use std::io;
 
-/// Returns only in the supervisor. With every signal blocked, neither Ctrl-C nor a target that
-/// signals its parent ends either of the two early.
-pub fn stand_behind() -> io::Result<()> {
+/// Forks. The parent becomes the guardian and never returns, and the child returns as the supervisor.
+///
+/// Both block every signal, so that neither Ctrl-C nor a target that signals its parent ends them early.
+pub fn fork_supervisor() -> io::Result<()> {
     unistd::setsid()?;
     SigSet::all().thread_block()?;
-    // SAFETY: the default is no handler. Ignored, the signal would take children's statuses away.
+    // SAFETY: this installs no handler. It undoes an inherited `SIG_IGN`, under which the kernel would
+    // discard the exit statuses of children.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     nix::sys::prctl::set_child_subreaper(true)?;
     // SAFETY: the process has one thread.
@@ -25,7 +27,8 @@ pub fn stand_behind() -> io::Result<()> {
     while let Ok(WaitStatus::Stopped(..)) = waitpid(child, Some(WaitPidFlag::WUNTRACED)) {
         _ = kill(child, Signal::SIGCONT);
     }
-    // The host hears of the loss when the channel closes, which is after this.
-    family::end_all_but(&[]);
+    // The host learns that the supervisor is gone when this process closes the channel by exiting, so the
+    // processes must be ended first.
+    descendants::end_all_but(&[]);
     std::process::exit(0)
 }

@@ -1,4 +1,5 @@
-//! Reads the stack of an emulated thread that crashed, from the witness's note of its registers.
+//! Reads the stack of a thread that crashed under qemu. The tracer sees only qemu's own registers, so the
+//! witness, a library preloaded into the guest, writes down the guest's.
 //!
 //! qemu-user keeps the target's memory at the target's own addresses, so only the registers and the
 //! memory map have to come from inside.
@@ -7,7 +8,8 @@ use super::capture;
 use crate::exec::inspect::{Inspector, Process, Registers};
 use crate::exec::{Crash, Thread};
 
-/// `process` is dying of `signal`, and has not yet lost its memory.
+/// Finds the crash of `process` by `signal` in the witness's `notes`. The process must still have its
+/// memory.
 pub fn crash(notes: &str, process: i32, signal: i32, inspector: &mut Inspector) -> Option<Crash> {
     notes.split("fault\t").find_map(|note| {
         let ([pid, tid, noted, is_fault, address, ip, sp, bp, pthread], maps) = parse(note)?;
@@ -25,7 +27,7 @@ pub fn crash(notes: &str, process: i32, signal: i32, inspector: &mut Inspector) 
     })
 }
 
-/// A note's numbers, and its memory map.
+/// Splits a note into its numbers and its memory map. `shim/witness/faults.rs` describes the format.
 pub fn parse(note: &str) -> Option<([u64; 9], &str)> {
     let (numbers, maps) = note.split_once('\n')?;
     let numbers: Vec<_> = numbers.split('\t').filter_map(|hex| u64::from_str_radix(hex, 16).ok()).collect();

@@ -3,15 +3,15 @@
 //! A limit on address space would break programs that reserve more than they use, such as Java and
 //! the sanitizers, and cgroups need rights. So the supervisor looks at what is resident.
 
-use super::family::Task;
-use super::procfs;
-use crate::board::HUGE_PAGE;
+use super::descendants::Task;
+use super::proc;
+use crate::control::HUGE_PAGE;
 use std::fs;
 use std::ops::Range;
 use std::time::Duration;
 
 /// A target fills pages at about this many bytes a second.
-const APPETITE: f64 = 4e9;
+const FILL_RATE: f64 = 4e9;
 
 pub struct Memory {
     cap: u64,
@@ -64,10 +64,7 @@ impl Memory {
     pub fn usage(&self, tasks: &[Task]) -> Usage {
         let used = |file: &str, names: &[&str]| {
             let processes = tasks.iter().filter(|task| task.tid == task.process);
-            processes
-                .filter_map(|task| procfs::read(task.tid, file))
-                .map(|text| sum(&text, names))
-                .sum::<u64>()
+            processes.filter_map(|task| proc::read(task.tid, file)).map(|text| sum(&text, names)).sum::<u64>()
         };
         let mut bytes = used("status", &["RssAnon", "RssShmem", "VmSwap"]);
         // That counts a page once for each process that shares it. The exact figure is slow to get.
@@ -77,7 +74,7 @@ impl Memory {
                 .unwrap_or(bytes);
         }
         let room = self.cap.checked_sub(bytes);
-        room.map_or(Usage::Over, |room| Usage::Within(Duration::from_secs_f64(room as f64 / APPETITE)))
+        room.map_or(Usage::Over, |room| Usage::Within(Duration::from_secs_f64(room as f64 / FILL_RATE)))
     }
 
     /// Whether the kernel has killed for memory since the last call.

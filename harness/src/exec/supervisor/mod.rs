@@ -1,32 +1,32 @@
-//! The process that runs one job's trials.
+//! The supervisor: the process that runs one job's trials, one at a time.
 //!
-//! It has a single thread, is the tracer and the subreaper of all that it starts, and ends them
-//! all when its channel to the host closes.
+//! It traces every process that it starts, and as their subreaper it inherits their orphans. It ends them
+//! all when its channel to the host closes. The host is the process that plans the trials.
 
-mod board;
 mod capture;
+mod control;
 mod deadlock;
-mod family;
+mod descendants;
+mod files;
 mod guardian;
 mod guest;
-mod isolate;
-mod kit;
 mod memory;
 mod opens;
 mod output;
 mod pauses;
-mod procfs;
+mod proc;
 mod ptrace;
 mod redirect;
 mod sites;
 mod snapshot;
 mod spawn;
+mod startup;
 mod survey;
 mod tracer;
 mod trial;
 mod wakeups;
 
-use super::channel::{Brief, Channel, Order, Reply};
+use super::channel::{Channel, JobSetup, Order, Reply};
 use super::inspect::Inspector;
 use super::recipe::Environment;
 use super::{Abilities, Outcome};
@@ -40,11 +40,12 @@ use std::os::unix::net::UnixStream;
 struct Supervisor {
     target: Target,
     environment: Environment,
-    /// Where a plan with one CPU runs. Each job has its own while there are enough.
+    /// The CPU that a trial is pinned to if its plan asks for one. Jobs get different CPUs while there are
+    /// enough.
     cpu: usize,
-    kit: kit::Kit,
-    board: board::SharedBoard,
-    sites: sites::SiteBook,
+    files: files::MemoryFiles,
+    control: control::SharedControl,
+    sites: sites::ReportedSites,
     patterns: output::Patterns,
     inspector: Inspector,
     /// Readable when a child or a tracee has changed state.
@@ -52,28 +53,30 @@ struct Supervisor {
     snapshots: BTreeMap<usize, snapshot::Snapshot>,
     /// The ID of the variant that `target` belongs to.
     variant: u64,
-    /// The fresh starts so far, of each variant.
+    /// How many fresh starts each variant has had, by its ID.
     starts: BTreeMap<u64, u64>,
+    /// Whether targets get a stand-in parent, because one of them killed an earlier supervisor.
     shielded: bool,
     memory: memory::Memory,
 }
 
+/// Serves the host until it closes the channel, and returns the process's exit status.
 pub fn main() -> i32 {
     // SAFETY: the host passed the socket as standard input, and nothing else here uses it.
     let mut channel = Channel::new(unsafe { UnixStream::from_raw_fd(0) });
-    // An error is the host's going away, which leaves nobody to tell.
+    // An error here means that the host has gone away, so there is nobody to report it to.
     let status = serve(&mut channel).map_or(2, |()| 0);
-    family::end_all_but(&[]);
+    descendants::end_all_but(&[]);
     status
 }
 
 fn serve(channel: &mut Channel) -> io::Result<()> {
-    let Some(brief) = channel.receive()? else { return Ok(()) };
-    let mut supervisor = match Supervisor::new(brief) {
+    let Some(setup) = channel.receive()? else { return Ok(()) };
+    let mut supervisor = match Supervisor::new(setup) {
         Ok(supervisor) => supervisor,
         Err(error) => return channel.send(&Reply::<Abilities>::Err(error.to_string())),
     };
-    channel.send(&Reply::Ok(isolate::abilities()))?;
+    channel.send(&Reply::Ok(startup::abilities()))?;
     while let Some(order) = channel.receive::<Order>()? {
         match order {
             Order::Run(request) => {
@@ -82,7 +85,7 @@ fn serve(channel: &mut Channel) -> io::Result<()> {
                 channel.send(&reply)?;
             }
             Order::Switch { variant, target } => {
-                supervisor.kit.write_setup(&target)?;
+                supervisor.files.write_setup(&target)?;
                 (supervisor.variant, supervisor.target) = (variant, *target);
             }
             Order::Stop(_) => {}
@@ -92,19 +95,19 @@ fn serve(channel: &mut Channel) -> io::Result<()> {
 }
 
 impl Supervisor {
-    fn new(Brief { variant, target, swaps, job, shielded }: Brief) -> io::Result<Self> {
-        let child_events = isolate::detach()?;
-        isolate::enter_namespaces(target.rules.no_network, &swaps)?;
+    fn new(JobSetup { variant, target, swaps, job, shielded }: JobSetup) -> io::Result<Self> {
+        let child_events = startup::detach()?;
+        startup::enter_namespaces(target.rules.no_network, &swaps)?;
         std::env::set_current_dir(&target.folder).map_err(|error| {
             io::Error::other(format!("cannot enter {}: {error}", target.folder.display()))
         })?;
         let mut environment: Environment = std::env::vars_os().collect();
         environment.entry("PWD".into()).and_modify(|folder| *folder = target.folder.clone().into());
-        let kit = kit::Kit::new(&target)?;
+        let files = files::MemoryFiles::new(&target)?;
         Ok(Self {
-            cpu: isolate::cpu_for(job)?,
-            board: board::SharedBoard::new(&kit.board.file)?,
-            sites: sites::SiteBook::default(),
+            cpu: startup::cpu_for(job)?,
+            control: control::SharedControl::new(&files.control.file)?,
+            sites: sites::ReportedSites::default(),
             patterns: output::Patterns::new(&target.rules)?,
             inspector: Inspector::default(),
             snapshots: BTreeMap::new(),
@@ -114,7 +117,7 @@ impl Supervisor {
             memory: memory::Memory::new(target.rules.memory),
             child_events,
             environment,
-            kit,
+            files,
             target,
         })
     }
@@ -128,11 +131,12 @@ impl Supervisor {
     }
 }
 
+/// Feeds arbitrary text to each parser whose input a target can influence. None may panic.
 #[cfg(any(fuzzing, test))]
 pub fn fuzz_text(text: &str) {
     sites::line_pauses(text).for_each(drop);
     sites::imports(text).for_each(drop);
-    procfs::Status::parse(text);
+    proc::Status::parse(text);
     guest::parse(text);
     deadlock::system_call(text);
     deadlock::is_in_named_memory(text, 0x5555_5555_5000);

@@ -14,10 +14,12 @@ pub struct Opens {
 }
 
 impl Opens {
-    /// Call it when a thread enters or leaves a system call.
+    /// Records the file if a thread, stopped at a system call, has just opened one.
     pub fn note(&mut self, tid: i32) -> Option<()> {
+        /// Bounds the supervisor's memory if a target opens ever more files.
         const MOST: usize = 100_000;
-        // On the way in, the result is negative too.
+        // This skips failed calls, and also the stop on entry, where the kernel has put `-ENOSYS` in the
+        // result.
         let registers = ptrace::registers(tid).filter(|registers| registers.rax as i64 >= 0)?;
         let (folder, name, flags) = match registers.orig_rax as i64 {
             libc::SYS_open => (libc::AT_FDCWD, registers.rdi, registers.rsi as i32),
@@ -28,7 +30,7 @@ impl Opens {
         Process::without_code(tid).read(name, &mut bytes);
         let name = OsStr::from_bytes(bytes.split(|&byte| byte == 0).next()?);
         let folder = if folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{folder}") };
-        // Links in the name stay, since the script will use the same name again.
+        // Symbolic links in the name are not resolved, since the script will use the same name again.
         let path = std::fs::read_link(format!("/proc/{tid}/{folder}")).ok()?.join(name);
         let set = if flags & libc::O_ACCMODE == libc::O_RDONLY { &mut self.read } else { &mut self.written };
         (set.len() < MOST && path.to_str().is_some()).then(|| _ = set.insert(path))

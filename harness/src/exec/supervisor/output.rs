@@ -6,9 +6,12 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use regex::bytes::Regex;
 use std::io::{self, PipeReader, PipeWriter, Read};
 
+/// The bytes kept from the start of each stream, where a program says how it was set up.
 const HEAD: usize = 4 << 10;
+/// The bytes kept from the end of each stream. This part is larger, since tracebacks and crash reports come
+/// last.
 const TAIL: usize = 32 << 10;
-/// A longer line is matched in pieces.
+/// A longer line is matched in pieces, so that output without newlines cannot fill the supervisor's memory.
 const MAX_LINE: usize = 1 << 20;
 
 pub struct Patterns {
@@ -111,7 +114,8 @@ impl Capture {
 
     /// Reads what the ended processes left in the pipes.
     pub fn finish(&mut self, pipes: &Pipes, patterns: &Patterns) {
-        /// Enough for the largest pipe, and a bound if a thread of a snapshot keeps writing.
+        /// These reads take 2 MB, twice the kernel's default limit on a pipe's size. The bound matters if a
+        /// thread of a snapshot keeps writing.
         const MAX_READS: usize = 128;
         for stream in 0..2 {
             (0..MAX_READS).take_while(|_| self.is_open(stream) && self.read(stream, pipes, patterns)).count();

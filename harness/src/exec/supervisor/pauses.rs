@@ -3,19 +3,20 @@
 //! A stall stops whichever thread is running at a given time. A breakpoint stops one at a given
 //! address, and is how a stall replays.
 
-use super::procfs::Status;
+use super::proc::Status;
 use super::ptrace;
 use crate::exec::inspect::{Inspector, Process};
 use crate::plan::site::{Point, Role, SeenSite, Site};
 use crate::plan::timing::{Delay, MAX_BREAKPOINTS, Stall, Timing};
 use std::time::{Duration, Instant};
 
-/// Each hit costs two context switches.
+/// A breakpoint is removed after this many hits. Each costs two context switches, so one in a hot loop
+/// would make the trial look hung.
 const MAX_HITS: u32 = 5000;
 
 struct Breakpoint {
     delay: Delay,
-    /// Known once its module is loaded.
+    /// The address in the running process, which is known once the site's module is loaded.
     address: Option<u64>,
     hits: u32,
 }
@@ -32,9 +33,11 @@ pub struct Pauses {
     stall_at: Option<Instant>,
     /// The thread that was interrupted for the stall, and has not stopped yet.
     stalling: Option<i32>,
+    /// The paused threads, each with the time at which it is resumed.
     held: Vec<(i32, Instant)>,
+    /// How much more time the trial may spend in pauses.
     budget_micros: u32,
-    /// Each with the path of its module.
+    /// The pauses that were made, each with the path of its site's module.
     fired: Vec<(Delay, String)>,
 }
 
@@ -56,18 +59,19 @@ impl Pauses {
         }
     }
 
-    /// Call it for both threads when one has created another. Before that there is no race to lose.
+    /// Sets a thread's breakpoints and starts the stall's timer. It must be called for both the creating
+    /// and the new thread, whenever a thread is created. Before the first such call no race is possible.
     pub fn arm(&mut self, tid: i32, inspector: &mut Inspector) {
         if let Some(stall) = self.stall {
             self.stall_at
                 .get_or_insert_with(|| Instant::now() + Duration::from_micros(stall.after_micros.into()));
         }
-        let mut unplaced =
+        let mut pending =
             self.breakpoints.iter_mut().filter(|breakpoint| breakpoint.address.is_none()).peekable();
-        if unplaced.peek().is_some()
+        if pending.peek().is_some()
             && let Ok(process) = Process::open(tid)
         {
-            for Breakpoint { delay: Delay { site, .. }, address, .. } in unplaced {
+            for Breakpoint { delay: Delay { site, .. }, address, .. } in pending {
                 *address = inspector.address_of(&process, &site.module, site.offset);
             }
         }
@@ -84,7 +88,7 @@ impl Pauses {
         ptrace::set_breakpoints(tid, &live.filter_map(|breakpoint| breakpoint.address).collect::<Vec<_>>());
     }
 
-    /// After `exec`, modules lie elsewhere.
+    /// Must be called at `exec`, after which modules are at other addresses.
     pub fn forget_addresses(&mut self) {
         self.breakpoints.iter_mut().for_each(|breakpoint| breakpoint.address = None);
     }
@@ -93,7 +97,7 @@ impl Pauses {
         !self.breakpoints.is_empty()
     }
 
-    /// Returns whether the thread is now held.
+    /// Handles a breakpoint that a thread has hit, and returns whether the thread is now paused.
     pub fn on_breakpoint(&mut self, tid: i32, address: u64) -> bool {
         let role = role_of(tid);
         let mut due = None;
@@ -123,7 +127,8 @@ impl Pauses {
         due.is_some()
     }
 
-    /// Returns whether this is the stalled thread, which is now held.
+    /// Handles a thread that has stopped for an interrupt. Returns whether it is the one to stall, which is
+    /// now paused.
     pub fn on_interrupted(&mut self, tid: i32, inspector: &mut Inspector) -> bool {
         let (Some(_), Some(stall)) = (self.stalling.take_if(|stalling| *stalling == tid), self.stall) else {
             return false;
@@ -131,7 +136,8 @@ impl Pauses {
         self.stall = None;
         self.hold(tid, stall.micros);
         if let (Some(registers), Ok(process)) = (ptrace::registers(tid), Process::open(tid)) {
-            // The window may be in any of the frames, and shrinking will tell which.
+            // The race may be in any of these frames, so each is logged as a pause. Shrinking finds the one
+            // that matters.
             let frames = inspector.stack(&process, ptrace::unwinding_from(&registers));
             for frame in frames.into_iter().filter(|frame| !frame.is_runtime()).take(MAX_BREAKPOINTS) {
                 let site = Site {

@@ -7,20 +7,21 @@ use libc::{c_uint, user_regs_struct};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+/// A change of state that `waitpid` reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Exited(i32),
     Killed(i32),
     /// A signal is about to be delivered.
     Signal(i32),
-    /// It has created a thread or a process.
+    /// The tracee has created a thread or a process.
     Created,
     Exec,
-    /// It is about to end, and still has its memory.
+    /// The tracee is about to end, and still has its memory.
     Exiting,
-    /// It is new, or was interrupted, or has been continued.
+    /// The tracee is new, or was interrupted, or has been continued after a suspension.
     Stopped,
-    /// By `SIGSTOP` or its like.
+    /// `SIGSTOP` or another job-control signal has suspended the tracee.
     Suspended,
     Syscall,
 }
@@ -52,7 +53,7 @@ pub fn poll_status() -> Option<(i32, Status)> {
     (tid > 0).then(|| (tid, Status::decode(status)))
 }
 
-/// Whether [`poll_status`] would give something.
+/// Whether [`poll_status`] would return a status. This does not consume it.
 pub fn has_status() -> bool {
     use nix::sys::wait::{Id, WaitPidFlag as Flag, WaitStatus, waitid};
     let flags = Flag::WEXITED | Flag::WNOHANG | Flag::WNOWAIT | Flag::__WALL;
@@ -70,7 +71,7 @@ pub fn seize(tid: i32, options: i32) -> bool {
     request(libc::PTRACE_SEIZE, tid, 0, (options | BASE_OPTIONS) as usize)
 }
 
-/// The thread must be stopped.
+/// Replaces the ptrace options of a thread, which must be stopped.
 pub fn set_options(tid: i32, options: i32) {
     request(libc::PTRACE_SETOPTIONS, tid, 0, (options | BASE_OPTIONS) as usize);
 }
@@ -100,12 +101,12 @@ pub fn interrupt(tid: i32) -> bool {
     request(libc::PTRACE_INTERRUPT, tid, 0, 0)
 }
 
-/// What a thread has made that is stopped with [`Status::Created`].
+/// The ID of the new thread or process, for a thread that is stopped with [`Status::Created`].
 pub fn creation(tid: i32) -> Option<i32> {
     ptrace::getevent(Pid::from_raw(tid)).ok().map(|created| created as i32)
 }
 
-/// Of a thread that is stopped with [`Status::Exiting`].
+/// Whether a thread that is stopped with [`Status::Exiting`] has an exit code other than zero.
 pub fn exits_with_error(tid: i32) -> bool {
     ptrace::getevent(Pid::from_raw(tid))
         .is_ok_and(|status| matches!(Status::decode(status as i32), Status::Exited(1..)))
@@ -125,9 +126,9 @@ pub fn set_registers(tid: i32, registers: user_regs_struct) {
 
 pub struct SignalInfo {
     pub code: i32,
-    /// For a fault.
+    /// The address that faulted, if the signal is a fault.
     pub address: u64,
-    /// For `SIGCHLD`.
+    /// The child's exit code or fatal signal, if the signal is `SIGCHLD`.
     pub status: i32,
 }
 
@@ -155,7 +156,7 @@ pub fn set_breakpoints(tid: i32, addresses: &[u64]) {
     poke(CONTROL, set.map(|(register, _)| 1 << (2 * register)).sum());
 }
 
-/// Asks the kernel, which is much cheaper than reading `/proc`.
+/// Whether `tid` is a live thread of `process`. One system call is much cheaper than reading `/proc`.
 pub fn is_thread_of(process: i32, tid: i32) -> bool {
     // SAFETY: signal zero sends nothing.
     unsafe { libc::syscall(libc::SYS_tgkill, process, tid, 0) == 0 }

@@ -1,7 +1,7 @@
-//! Stands one file in for another where there is no mount namespace to be had, as in Docker.
+//! Makes a target open one file in place of another where mount namespaces are refused, as in Docker.
 //!
-//! The name is changed as a thread enters `openat`, and put back as it leaves. The loader still
-//! believes in its own name for the file, so `$ORIGIN` works as before.
+//! The tracer changes the path argument as a thread enters `openat`, and puts it back as the thread leaves.
+//! The dynamic loader still knows the file by the original path, so `$ORIGIN` works as before.
 
 use super::ptrace;
 use crate::exec::Swap;
@@ -16,8 +16,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub struct Redirects {
+    /// The path of each replacement, by the device and inode of the original.
     stand_ins: HashMap<(u64, u64), PathBuf>,
-    /// For each thread that is inside a redirected call, where its own name is.
+    /// For each thread that is inside a redirected call, the address of the path that it passed.
     under_way: HashMap<i32, u64>,
 }
 
@@ -26,14 +27,14 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
 }
 
 impl Redirects {
-    /// Nothing where there is nothing to swap.
+    /// Returns `None` if there are no swaps.
     pub fn new(swaps: &[Swap]) -> Option<Self> {
         let stand_ins =
             swaps.iter().filter_map(|swap| Some((identity(&swap.original)?, swap.stand_in.clone())));
         (!swaps.is_empty()).then(|| Self { stand_ins: stand_ins.collect(), under_way: HashMap::new() })
     }
 
-    /// Call it when a thread enters or leaves a system call.
+    /// Changes or restores the path of a thread that is stopped on entering or leaving a system call.
     pub fn apply(&mut self, tid: i32) -> Option<()> {
         let mut registers = ptrace::registers(tid).filter(|it| it.orig_rax == libc::SYS_openat as u64)?;
         let is_entering = registers.rax as i64 == -i64::from(libc::ENOSYS);
@@ -56,7 +57,8 @@ impl Redirects {
     }
 }
 
-/// A signal handler could overwrite that memory at any time, so the thread keeps nothing there.
+/// Writes a path below the red zone of a thread's stack, and returns its address. The thread keeps nothing
+/// there, since a signal handler could overwrite that memory at any time.
 fn write_below_stack(tid: i32, stack: u64, path: &Path) -> Option<u64> {
     const RED_ZONE: u64 = 128;
     let text = [path.as_os_str().as_bytes(), b"\0"].concat();

@@ -1,6 +1,7 @@
-//! Reads sites and pauses out of the shim's log and the agent's notes.
+//! Reads sites and pauses out of the shim's log and the agent's notes. A site is a place in the program at
+//! which a thread can be paused.
 
-use crate::board::{self, Log, SiteRecord};
+use crate::control::{self, Log, SiteRecord};
 use crate::exec::Import;
 use crate::exec::inspect::Inspector;
 use crate::plan::site::{Call, Point, Role, SeenSite, Site};
@@ -8,18 +9,19 @@ use crate::plan::timing::Delay;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// How the shim knows a site. It knows only calls.
+/// The shim's ID for a site. Only sites at wrapped calls have one.
 pub fn id_of(site: &Site) -> Option<u64> {
     let point = match site.point {
         Point::Before(call) => call.code(),
-        Point::After(call) => call.code() | board::POINT_AFTER,
+        Point::After(call) => call.code() | control::POINT_AFTER,
         Point::Instruction | Point::Line => return None,
     };
-    let role = if site.thread == Role::Spawned { board::POINT_SPAWNED } else { 0 };
-    Some(board::site_id(board::name_hash(site.module.as_bytes()), site.offset, point | role))
+    let role = if site.thread == Role::Spawned { control::POINT_SPAWNED } else { 0 };
+    Some(control::site_id(control::name_hash(site.module.as_bytes()), site.offset, point | role))
 }
 
-/// The site and its module's path, unless the target has scribbled on the record.
+/// Decodes a record into its site and the path of its module. Returns `None` if the target has overwritten
+/// it.
 fn read(log: &Log, record: &SiteRecord) -> Option<(Site, String)> {
     let path = &log.modules.get(record.module.load(Relaxed) as usize)?.path;
     let path: Vec<_> = path.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0).collect();
@@ -29,35 +31,39 @@ fn read(log: &Log, record: &SiteRecord) -> Option<(Site, String)> {
     let site = Site {
         module: path.rsplit('/').next()?.into(),
         offset: record.offset.load(Relaxed),
-        point: if point & board::POINT_AFTER != 0 { Point::After(call) } else { Point::Before(call) },
-        thread: if point & board::POINT_SPAWNED != 0 { Role::Spawned } else { Role::Main },
+        point: if point & control::POINT_AFTER != 0 { Point::After(call) } else { Point::Before(call) },
+        thread: if point & control::POINT_SPAWNED != 0 { Role::Spawned } else { Role::Main },
     };
     (id_of(&site) == Some(record.id.load(Relaxed))).then_some((site, path))
 }
 
-/// Remembers what the host has been told.
+/// The sites that the host has been told of, so that each outcome carries only what is new.
 #[derive(Default)]
-pub struct SiteBook {
+pub struct ReportedSites {
+    /// By site ID: the most visits in one trial, and whether threads shared a lock there.
     reported: HashMap<u64, (u32, bool)>,
 }
 
-impl SiteBook {
-    pub fn news(&mut self, log: &Log) -> Vec<(Site, SeenSite)> {
+impl ReportedSites {
+    pub fn unreported(&mut self, log: &Log) -> Vec<(Site, SeenSite)> {
+        /// Bounds the table if a target makes new code in each trial. Forgetting only repeats some reports.
         const MOST: usize = 100_000;
         if self.reported.len() > MOST {
             self.reported.clear();
         }
-        let news = log.sites.iter().filter(|record| record.id.load(Relaxed) != 0).filter_map(|record| {
-            let known = self.reported.entry(record.id.load(Relaxed)).or_default();
-            let now = (known.0.max(record.visits.load(Relaxed)), known.1 || record.shared.load(Relaxed) != 0);
-            let seen = SeenSite { visits: now.0, shared: now.1, place: None };
-            (std::mem::replace(known, now) != now).then(|| Some((read(log, record)?.0, seen)))?
-        });
-        news.collect()
+        let unreported =
+            log.sites.iter().filter(|record| record.id.load(Relaxed) != 0).filter_map(|record| {
+                let known = self.reported.entry(record.id.load(Relaxed)).or_default();
+                let now =
+                    (known.0.max(record.visits.load(Relaxed)), known.1 || record.shared.load(Relaxed) != 0);
+                let seen = SeenSite { visits: now.0, shared: now.1, place: None };
+                (std::mem::replace(known, now) != now).then(|| Some((read(log, record)?.0, seen)))?
+            });
+        unreported.collect()
     }
 }
 
-/// The shim's pauses, each with its place in the source.
+/// The pauses that the shim made, each with its place in the source.
 pub fn fired(log: &Log, inspector: &mut Inspector) -> Vec<(Delay, SeenSite)> {
     let fired = log.fired.iter().take(log.fired_count.load(Relaxed) as usize).filter_map(|fired| {
         let record = log.sites.get(fired.site.load(Relaxed) as usize)?;
@@ -72,6 +78,7 @@ pub fn fired(log: &Log, inspector: &mut Inspector) -> Vec<(Delay, SeenSite)> {
     fired.collect()
 }
 
+/// The pauses that the agent made at lines of Python.
 pub fn line_pauses(notes: &str) -> impl Iterator<Item = Delay> {
     notes.lines().filter_map(|line| {
         let ["pause", module, line, main, visit, micros] = line.split('\t').collect::<Vec<_>>()[..] else {
@@ -83,6 +90,7 @@ pub fn line_pauses(notes: &str) -> impl Iterator<Item = Delay> {
     })
 }
 
+/// The imports that the agent saw begin.
 pub fn imports(notes: &str) -> impl Iterator<Item = Import> {
     notes.lines().filter_map(|line| {
         let ["import", name, importer, line, origin] = line.split('\t').collect::<Vec<_>>()[..] else {

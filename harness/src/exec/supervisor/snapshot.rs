@@ -1,17 +1,20 @@
 //! The supervisor's end of a fork server. `shim/server.rs` describes the protocol.
 
-use super::kit::path_of;
+use super::files::path_of;
 use super::output::Pipes;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
+/// A target that is paused between two steps, and forks once for each trial.
 pub struct Snapshot {
     pub pid: i32,
     pub server: Server,
     pub outputs: Pipes,
-    /// Then so are its forks, and it need not report on them.
+    /// Whether the snapshot is traced. If so, the tracer sees its forks begin and end, and the snapshot
+    /// does not report them on its pipe.
     pub is_traced: bool,
+    /// How many forks it has served.
     pub forks: u64,
 }
 
@@ -21,7 +24,8 @@ impl Snapshot {
     }
 }
 
-/// The supervisor holds both ends of both pipes, since the server opens its own through `/proc`.
+/// The two pipes to a fork server. The supervisor holds both ends of each, because the server inherits no
+/// descriptor and opens its ends through `/proc`.
 pub struct Server {
     orders: (PipeReader, PipeWriter),
     replies: (PipeReader, PipeWriter),

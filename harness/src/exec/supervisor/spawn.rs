@@ -1,4 +1,4 @@
-//! Starts a target, with a moment before `exec` in which it can be seized.
+//! Starts a target, and holds it before `exec` so that the tracer can attach.
 //!
 //! The child shares the supervisor's memory until then, as after `vfork`, since copying it would
 //! cost more than a small target's whole run. So the child makes only raw system calls.
@@ -14,21 +14,26 @@ use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
-/// The kernel leaves at least this much room for the stack, and puts mappings below that room.
+/// The kernel leaves at least this much room for the stack, and puts mappings below that room. So a stack
+/// limit moves the mappings only by what it has above this.
 const LEAST_STACK_GAP: u64 = 128 << 20;
+/// The stack of the child until `exec`. It runs one function that calls only the kernel, so little is
+/// needed.
 const CHILD_STACK: usize = 32 << 10;
 const SHARING: i32 = libc::CLONE_VM | libc::SIGCHLD;
 
 pub struct Options {
-    /// For standard output and standard error.
+    /// The descriptors that become the target's standard output and standard error.
     pub outputs: [RawFd; 2],
     pub layout: Option<Layout>,
     pub cpus: Option<CpuSet>,
     /// Whether the tracer will stop it at `exec`.
     pub traced: bool,
+    /// Whether a debugger that is not its parent must be allowed to attach.
     pub debugged: bool,
+    /// Whether it runs under qemu.
     pub emulated: bool,
-    /// Whether its parent is a process that it may kill, and not the supervisor.
+    /// Whether to put a stand-in parent between the supervisor and a target that kills its parent.
     pub stand_in: bool,
 }
 
@@ -59,7 +64,8 @@ impl Strings {
     }
 }
 
-/// Must be kept until the child has called `exec` or has ended.
+/// A process that is to become the target. This value owns memory that the process uses, so it must be kept
+/// until the process has called `exec` or has ended.
 pub struct Child {
     pub pid: i32,
     shared: Box<Shared>,
@@ -67,13 +73,13 @@ pub struct Child {
 }
 
 impl Child {
-    /// The child waits for [`Self::release`].
+    /// Creates the process, which then waits for [`Self::release`] before it calls `exec`.
     pub fn spawn(recipe: Recipe, options: Options) -> io::Result<Self> {
         let variables = recipe.environment.into_iter().map(|(mut name, value)| {
             name.extend(["=".as_ref(), value.as_os_str()]);
             name
         });
-        let base = options.layout.map_or(0, |layout| u64::from(layout.base) * crate::board::PAGE);
+        let base = options.layout.map_or(0, |layout| u64::from(layout.base) * crate::control::PAGE);
         let stack_limit =
             (base != 0 && options.traced).then(|| getrlimit(Resource::RLIMIT_STACK)).transpose()?;
         let mut stack = Box::<[u128]>::new_uninit_slice(2 * CHILD_STACK / size_of::<u128>());
@@ -126,7 +132,8 @@ impl Child {
     }
 }
 
-/// glibc would otherwise give every thread a stack of the raised size.
+/// Puts back the stack limit of a process that is stopped at `exec`. The limit was raised to move the
+/// mappings, and glibc would give every thread a stack of that size.
 pub fn restore_stack_limit(pid: i32) {
     if let Ok((rlim_cur, rlim_max)) = getrlimit(Resource::RLIMIT_STACK) {
         // SAFETY: the kernel only reads the limit.
@@ -193,7 +200,8 @@ extern "C" fn become_target(shared: *mut c_void) -> i32 {
     127
 }
 
-/// Unlike libc's wrappers, it leaves alone the `errno` that the child shares with the supervisor.
+/// Makes a system call. Unlike libc's wrappers, it does not write `errno`, which the child shares with the
+/// supervisor.
 ///
 /// # Safety
 /// The arguments must suit the call. Those that are left out are zero.

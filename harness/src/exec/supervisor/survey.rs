@@ -1,8 +1,8 @@
 //! Finds the instructions at which threads meet, by single-stepping the program's own code.
 //!
-//! An instruction is shared when it touches a word that another thread touches too, one of them
-//! writing. Pausing there is DataCollider's idea (Erickson et al., 2010), which samples
-//! instructions blindly. Calls into the runtime and loops that repeat are run at full speed.
+//! An instruction is shared when it touches a word that another thread touches too, one of them writing.
+//! Pausing there is the idea of DataCollider (Erickson et al., 2010), which picks its instructions at
+//! random. Calls into the runtime and loops that repeat are run at full speed.
 
 use super::pauses::role_of;
 use super::ptrace::{self, Resume};
@@ -15,31 +15,40 @@ use libc::user_regs_struct;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+/// Each step costs two context switches, so this bounds how long a survey slows its trial.
 const MAX_STEPS: u32 = 30_000;
+/// Less than half of [`MAX_STEPS`], so that one busy thread leaves steps for at least two others.
 const MAX_STEPS_PER_THREAD: u32 = 12_000;
-/// Enough to get from the creation of a thread to its start routine.
+/// The most steps in a row through the runtime's code. They are enough to get from the creation of a thread
+/// to its start routine.
 const MAX_RUNTIME_STEPS: u32 = 1500;
+/// A loop runs at full speed after this many iterations, since later ones mostly repeat the same
+/// instructions.
 const MAX_LAPS: u32 = 4;
-/// Leading threads that have taken no step for this long are taken to be waiting for the others.
+/// If the leading threads take no step for this long, they are assumed to be waiting for the others, which
+/// are then released. It is long beside one step, and short beside a trial.
 const QUIET: Duration = Duration::from_millis(8);
 
 #[derive(Default)]
-struct Walker {
+struct SteppedThread {
     steps: u32,
     /// Steps in a row outside the program's own code.
     runtime_steps: u32,
+    /// The iterations of each loop so far, by the address of the branch that closes it.
     laps: HashMap<u64, u32>,
 }
 
 /// An instruction of the program's own code.
-struct Known {
+struct Decoded {
     instruction: Instruction,
     module: String,
     offset: u64,
-    /// Rust's standard library is linked into the program, and shares much that is not the program's.
+    /// Whether it belongs to Rust's standard library, which is linked into the program but shares data of
+    /// its own between threads.
     is_library: bool,
 }
 
+/// The accesses to eight aligned bytes of memory.
 #[derive(Default)]
 struct Word {
     threads: HashSet<i32>,
@@ -48,18 +57,20 @@ struct Word {
 }
 
 pub struct Survey {
+    /// How long after the first thread's creation the stepping begins.
     after: Duration,
     begins_at: Option<Instant>,
     begun: bool,
+    /// The threads that run first, while the others are held.
     lead: Role,
-    /// Until when the other threads wait.
+    /// The threads that do not lead are held until this time.
     lead_until: Option<Instant>,
     held: Vec<i32>,
     /// Only one process is surveyed: the first to have two threads.
     process: Option<(i32, Process)>,
     steps: u32,
-    walkers: HashMap<i32, Walker>,
-    code: HashMap<u64, Option<Known>>,
+    threads: HashMap<i32, SteppedThread>,
+    code: HashMap<u64, Option<Decoded>>,
     visits: HashMap<(u64, Role), u32>,
     words: HashMap<u64, Word>,
     factory: InstructionInfoFactory,
@@ -76,7 +87,7 @@ impl Survey {
             held: Vec::new(),
             process: None,
             steps: 0,
-            walkers: HashMap::new(),
+            threads: HashMap::new(),
             code: HashMap::new(),
             visits: HashMap::new(),
             words: HashMap::new(),
@@ -84,15 +95,15 @@ impl Survey {
         }
     }
 
-    /// Call it for both threads when one has created another.
+    /// Must be called for both the creating and the new thread, whenever a thread is created.
     pub fn on_creation(&mut self, tid: i32) {
         self.begins_at.get_or_insert_with(|| Instant::now() + self.after);
-        let pid = super::procfs::Status::of(tid).map(|status| status.process);
+        let pid = super::proc::Status::of(tid).map(|status| status.process);
         let is_surveyed = |pid: &i32| match &self.process {
             Some((surveyed, _)) => surveyed == pid,
-            None => super::procfs::threads(*pid).len() > 1,
+            None => super::proc::threads(*pid).len() > 1,
         };
-        // Libraries may have been loaded since the last time.
+        // The process is opened again each time, since it may have loaded more libraries.
         if let Some(found) = pid.filter(is_surveyed).and_then(|pid| Some((pid, Process::open(pid).ok()?))) {
             self.process = Some(found);
             self.lead_until = Some(Instant::now() + QUIET);
@@ -103,7 +114,7 @@ impl Survey {
         if self.begun { self.lead_until.filter(|_| !self.held.is_empty()) } else { self.begins_at }
     }
 
-    /// Returns the threads that have waited long enough.
+    /// Begins the stepping if it is due, and returns the held threads that may now be resumed.
     pub fn tick(&mut self, now: Instant, threads: impl Iterator<Item = i32>) -> Vec<i32> {
         if self.next_due().is_none_or(|due| due > now) {
             return Vec::new();
@@ -139,33 +150,33 @@ impl Survey {
     fn try_advance(&mut self, tid: i32, inspector: &mut Inspector) -> Option<Resume> {
         let (_, process) =
             self.process.as_ref().filter(|(pid, _)| self.begun && ptrace::is_thread_of(*pid, tid))?;
-        let walker = self.walkers.entry(tid).or_default();
-        (self.steps, walker.steps) = (self.steps + 1, walker.steps + 1);
+        let stepped = self.threads.entry(tid).or_default();
+        (self.steps, stepped.steps) = (self.steps + 1, stepped.steps + 1);
         let registers = ptrace::registers(tid)
-            .filter(|_| self.steps < MAX_STEPS && walker.steps < MAX_STEPS_PER_THREAD)?;
+            .filter(|_| self.steps < MAX_STEPS && stepped.steps < MAX_STEPS_PER_THREAD)?;
         let run_until = |addresses: &[u64]| {
             ptrace::set_breakpoints(tid, addresses);
             Some(Resume::Run)
         };
         let known =
             self.code.entry(registers.rip).or_insert_with(|| decode(process, registers.rip, inspector));
-        let Some(Known { instruction, .. }) = known else {
-            walker.runtime_steps += 1;
-            if walker.runtime_steps == 1
+        let Some(Decoded { instruction, .. }) = known else {
+            stepped.runtime_steps += 1;
+            if stepped.runtime_steps == 1
                 && let Some(back) = own_caller(process, &registers, inspector)
             {
                 return run_until(&[back]);
             }
-            return (walker.runtime_steps < MAX_RUNTIME_STEPS).then_some(Resume::Step);
+            return (stepped.runtime_steps < MAX_RUNTIME_STEPS).then_some(Resume::Step);
         };
-        walker.runtime_steps = 0;
+        stepped.runtime_steps = 0;
         let repeats = instruction.has_rep_prefix() || instruction.has_repne_prefix();
         let is_branch = matches!(
             instruction.flow_control(),
             FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch
         );
         if repeats || is_branch && (1..=registers.rip).contains(&instruction.near_branch_target()) {
-            let laps = walker.laps.entry(registers.rip).or_default();
+            let laps = stepped.laps.entry(registers.rip).or_default();
             *laps += 1;
             if *laps > MAX_LAPS {
                 *laps = MAX_LAPS - 1;
@@ -195,7 +206,8 @@ impl Survey {
         }
     }
 
-    /// A window opens after an access, so that is where the site is.
+    /// The shared instructions, as sites. Each site is just after its access, because a race needs the
+    /// thread to pause between that access and the next.
     pub fn into_sites(self) -> Vec<(Site, SeenSite)> {
         let mut sites = BTreeMap::new();
         let shared = self.words.values().filter(|word| word.written && word.threads.len() > 1);
@@ -210,8 +222,9 @@ impl Survey {
     }
 }
 
-/// Nothing for the runtime's code, and for generated code, which no plan could name.
-fn decode(process: &Process, address: u64, inspector: &mut Inspector) -> Option<Known> {
+/// Decodes the instruction at `address`. Returns `None` for the runtime's code, and for generated code,
+/// which has no module and offset that a plan could name.
+fn decode(process: &Process, address: u64, inspector: &mut Inspector) -> Option<Decoded> {
     let Frame { module, offset, function, .. } = inspector.own_code_at(process, address)?;
     let is_rust = |name: &str| {
         ["std::", "core::", "alloc::"].iter().any(|prefix| name.trim_start_matches('<').starts_with(prefix))
@@ -221,7 +234,7 @@ fn decode(process: &Process, address: u64, inspector: &mut Inspector) -> Option<
     let mut bytes = [0; 15];
     let len = process.read(address, &mut bytes);
     let instruction = Decoder::with_ip(64, &bytes[..len], address, DecoderOptions::NONE).decode();
-    Some(Known { instruction, module, offset, is_library })
+    Some(Decoded { instruction, module, offset, is_library })
 }
 
 /// The nearest return address in the program's own code.
@@ -233,6 +246,8 @@ fn own_caller(process: &Process, registers: &user_regs_struct, inspector: &mut I
 
 /// Where the loop that `branch` closes can be left: after it, and by the jumps within it.
 fn loop_exits(process: &Process, branch: &Instruction) -> Vec<u64> {
+    /// Only one page of a long loop is searched for exits, since a thread has only four breakpoints to put
+    /// on them.
     const MAX_BODY: u64 = 4096;
     let start = Some(branch.near_branch_target()).filter(|&start| start != 0).unwrap_or(branch.ip());
     let body = start..branch.next_ip();

@@ -1,15 +1,15 @@
-//! Answers each ptrace stop of a trial, so that the target notices nothing but time.
+//! Handles each ptrace stop of a trial, in such a way that tracing changes only the target's timing.
 
-use super::board::SharedBoard;
 use super::capture::{self, HeapReader};
-use super::family::Task;
+use super::control::SharedControl;
+use super::descendants::Task;
 use super::guest;
-use super::isolate;
 use super::opens::Opens;
 use super::pauses::Pauses;
-use super::procfs;
+use super::proc;
 use super::ptrace::{self, Resume, Status};
 use super::redirect::Redirects;
+use super::startup;
 use super::survey::Survey;
 use super::wakeups;
 use crate::exec::inspect::{Inspector, Process};
@@ -18,35 +18,40 @@ use crate::exec::{Crash, Mode, Probe, Request};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-/// A child that dies of another signal was most likely told to.
+/// The signals that count as crashes. A child that dies of any other was most likely killed on purpose.
 const FAULTS: [i32; 7] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP, libc::SIGSYS];
+/// Bounds the size of an outcome when many workers of one pool crash in the same way.
 const MAX_CRASHES: usize = 8;
-/// How many of a job's starts list their libraries. One alone might crash before it had loaded all.
+/// How many of a job's first starts list their libraries. Listing slows a trial, but a single start might
+/// crash before it has loaded them all.
 const LISTING_STARTS: u64 = 4;
 
+/// The ptrace options that attach to each new thread and child, and stop at `exec`.
 const FOLLOW: i32 = libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEFORK
     | libc::PTRACE_O_TRACEVFORK
     | libc::PTRACE_O_TRACEEXEC;
-/// For listing libraries, and for checking why a thread that may have children fails.
+/// The ptrace option that stops a thread as it exits. It is used to list a process's libraries, and to
+/// check whether tracing caused a parent's failure.
 const EXIT: i32 = libc::PTRACE_O_TRACEEXIT;
 
 /// What the tracer borrows from the supervisor for one stop.
-pub struct Tools<'a> {
+pub struct StopContext<'a> {
     pub inspector: &'a mut Inspector,
-    pub board: &'a SharedBoard,
+    pub control: &'a SharedControl,
 }
 
 pub struct Tracer {
     tracing: Tracing,
     threads: BTreeSet<i32>,
-    /// By `SIGSTOP` or its like.
+    /// The threads that `SIGSTOP` or another job-control signal has suspended.
     pub suspended: BTreeSet<i32>,
-    /// Each with its process.
+    /// Each crash, with the ID of the process that had it.
     pub crashes: Vec<(i32, Crash)>,
+    /// Whether the trial had a second thread or process.
     pub concurrent: bool,
-    /// Tracing cut a call short, which the target would not have seen on its own.
+    /// Whether tracing cut a system call short, so that a failure may not be the target's fault.
     pub disturbed: bool,
     /// The time that went into capturing stacks.
     pub inspecting: Duration,
@@ -54,7 +59,7 @@ pub struct Tracer {
     pub survey: Option<Survey>,
     pub opens: Option<Opens>,
     redirects: Option<Redirects>,
-    /// Nothing in a trial that does not list them.
+    /// The libraries that the trial had loaded, or `None` if this trial does not list them.
     pub libraries: Option<BTreeSet<String>>,
     /// The path of the witness's notes, when the target is emulated.
     guest_faults: Option<String>,
@@ -97,12 +102,13 @@ impl Tracer {
         ptrace::seize(pid, options) && self.threads.insert(pid)
     }
 
-    /// Whether it will hear of every thread and child that `tid` creates.
+    /// Whether the tracer is attached automatically to every thread and child that `tid` creates.
     pub fn follows(&self, tid: i32) -> bool {
         self.tracing == Tracing::Eager && self.threads.contains(&tid)
     }
 
-    /// Notes the tasks that were found by looking, and attaches to them where tracing is lazy.
+    /// Takes note of the threads that a poll of `/proc` found, and attaches to the new ones if tracing is
+    /// lazy.
     pub fn notice(&mut self, tasks: &[Task]) {
         self.concurrent |= tasks.len() > 1;
         for task in tasks.iter().filter(|_| self.tracing == Tracing::Lazy) {
@@ -112,7 +118,7 @@ impl Tracer {
         }
     }
 
-    pub fn on_status(&mut self, tid: i32, status: Status, tools: &mut Tools) {
+    pub fn on_status(&mut self, tid: i32, status: Status, context: &mut StopContext) {
         self.suspended.remove(&tid);
         match status {
             Status::Exited(_) | Status::Killed(_) => _ = self.threads.remove(&tid),
@@ -120,76 +126,77 @@ impl Tracer {
                 self.suspended.insert(tid);
                 ptrace::resume(tid, Resume::Listen, 0);
             }
-            Status::Signal(signal) => self.on_signal(tid, signal, tools),
+            Status::Signal(signal) => self.on_signal(tid, signal, context),
             Status::Created => {
                 if ptrace::creation(tid).is_some_and(|new| ptrace::is_thread_of(new, new)) {
                     ptrace::set_options(tid, FOLLOW | EXIT);
                 }
-                self.on_creation(tid, tools);
+                self.on_creation(tid, context);
             }
-            // A fork's first thread has no company yet.
+            // This is a new thread's first stop. The first thread of a fork is alone, so it does not count
+            // as concurrency.
             Status::Stopped if self.threads.insert(tid) && self.threads.len() > 1 => {
-                self.on_creation(tid, tools)
+                self.on_creation(tid, context)
             }
             Status::Stopped => {
                 self.disturbed |= !wakeups::undo(tid, || true);
-                if !self.pauses.on_interrupted(tid, tools.inspector) {
-                    self.resume(tid, 0, tools);
+                if !self.pauses.on_interrupted(tid, context.inspector) {
+                    self.resume(tid, 0, context);
                 }
             }
             Status::Exec => {
                 self.pauses.forget_addresses();
-                self.resume(tid, 0, tools);
+                self.resume(tid, 0, context);
             }
             Status::Exiting => {
-                // Another thread's end would wait for the reading, and so change the timing.
+                // Libraries are read only as a main thread exits. Holding any other thread for that long
+                // would change the program's timing.
                 if let Some(libraries) = self.libraries.as_mut().filter(|_| ptrace::is_thread_of(tid, tid)) {
                     libraries.extend(Process::open(tid).iter().flat_map(Process::libraries));
                 }
-                if let Some(status) = ptrace::exits_with_error(tid).then(|| procfs::Status::of(tid)).flatten()
-                {
+                if let Some(status) = ptrace::exits_with_error(tid).then(|| proc::Status::of(tid)).flatten() {
                     self.disturbed |=
-                        wakeups::was_missed(Task { process: status.process, tid }, tools.inspector);
+                        wakeups::was_missed(Task { process: status.process, tid }, context.inspector);
                 }
                 ptrace::resume(tid, Resume::Run, 0);
             }
             Status::Syscall => {
                 self.opens.as_mut().and_then(|opens| opens.note(tid));
                 self.redirects.as_mut().and_then(|redirects| redirects.apply(tid));
-                self.resume(tid, 0, tools);
+                self.resume(tid, 0, context);
             }
         }
     }
 
-    fn on_creation(&mut self, tid: i32, tools: &mut Tools) {
+    fn on_creation(&mut self, tid: i32, context: &mut StopContext) {
         self.concurrent = true;
-        if tools.board.is_past_onset() {
-            self.pauses.arm(tid, tools.inspector);
+        if context.control.is_past_onset() {
+            self.pauses.arm(tid, context.inspector);
             self.survey.iter_mut().for_each(|survey| survey.on_creation(tid));
         }
-        self.resume(tid, 0, tools);
+        self.resume(tid, 0, context);
     }
 
-    fn resume(&mut self, tid: i32, signal: i32, tools: &mut Tools) {
+    fn resume(&mut self, tid: i32, signal: i32, context: &mut StopContext) {
         if signal == 0 && self.survey.as_mut().is_some_and(|survey| survey.holds(tid)) {
             return;
         }
         let how = match &mut self.survey {
-            Some(survey) => survey.advance(tid, tools.inspector),
+            Some(survey) => survey.advance(tid, context.inspector),
             None if self.opens.is_some() || self.redirects.is_some() => Resume::ToSyscall,
             None => Resume::Run,
         };
         ptrace::resume(tid, how, signal);
     }
 
-    fn on_signal(&mut self, tid: i32, signal: i32, tools: &mut Tools) {
+    fn on_signal(&mut self, tid: i32, signal: i32, context: &mut StopContext) {
         let Some(info) = ptrace::signal_info(tid) else { return };
         if signal == libc::SIGTRAP && self.survey.is_some() && (1..libc::SI_KERNEL).contains(&info.code) {
-            return self.resume(tid, 0, tools);
+            return self.resume(tid, 0, context);
         }
         if signal == libc::SIGTRAP && info.code == libc::TRAP_HWBKPT && self.pauses.has_breakpoints() {
             if !self.pauses.on_breakpoint(tid, info.address) {
-                self.resume(tid, 0, tools);
+                self.resume(tid, 0, context);
             }
             return;
         }
@@ -197,23 +204,23 @@ impl Tracer {
             self.concurrent = true;
             let crashed =
                 matches!(info.code, libc::CLD_KILLED | libc::CLD_DUMPED) && FAULTS.contains(&info.status);
-            // Of a child that was never attached, this is all that can be known.
+            // If the tracer never attached to the child, its signal is all that can be known of the crash.
             if crashed && self.crashes.is_empty() {
                 self.crashes.push((0, Crash { signal: info.status, in_child: true, ..Crash::default() }));
             }
-        } else if let Some(status) = procfs::Status::of(tid).filter(|status| status.dies_of(signal)) {
-            isolate::forbid_core(status.process);
+        } else if let Some(status) = proc::Status::of(tid).filter(|status| status.dies_of(signal)) {
+            startup::forbid_core(status.process);
             let address = (info.code > 0).then_some(info.address);
             let task = Task { process: status.process, tid };
-            self.disturbed |= wakeups::was_missed(task, tools.inspector);
-            self.on_fatal(task, signal, address, tools);
+            self.disturbed |= wakeups::was_missed(task, context.inspector);
+            self.on_fatal(task, signal, address, context);
         }
         self.disturbed |=
-            !wakeups::undo(tid, || procfs::Status::of(tid).is_some_and(|status| status.ignores(signal)));
-        self.resume(tid, signal, tools);
+            !wakeups::undo(tid, || proc::Status::of(tid).is_some_and(|status| status.ignores(signal)));
+        self.resume(tid, signal, context);
     }
 
-    fn on_fatal(&mut self, task: Task, signal: i32, address: Option<u64>, tools: &mut Tools) {
+    fn on_fatal(&mut self, task: Task, signal: i32, address: Option<u64>, context: &mut StopContext) {
         let known = self.crashes.iter().any(|(process, _)| *process == task.process);
         if known || !FAULTS.contains(&signal) || self.survey.is_some() {
             return;
@@ -223,30 +230,35 @@ impl Tracer {
             Some(path) => std::fs::read(path)
                 .ok()
                 .and_then(|notes| {
-                    guest::crash(&String::from_utf8_lossy(&notes), task.process, signal, tools.inspector)
+                    guest::crash(&String::from_utf8_lossy(&notes), task.process, signal, context.inspector)
                 })
                 .unwrap_or(Crash { signal, ..Crash::default() }),
-            None => Self::capture(task, signal, address, tools),
+            None => Self::capture(task, signal, address, context),
         };
-        // The last one is the likeliest to be the root's.
+        // The newest crash is always kept, because it is the likeliest to be that of the trial's first
+        // process.
         self.crashes.truncate(MAX_CRASHES - 1);
         self.crashes.push((task.process, crash));
         self.inspecting += began.elapsed();
     }
 
-    fn capture(task: Task, signal: i32, address: Option<u64>, tools: &mut Tools) -> Crash {
-        let others = procfs::threads(task.process).into_iter().filter(|&tid| tid != task.tid);
+    fn capture(task: Task, signal: i32, address: Option<u64>, context: &mut StopContext) -> Crash {
+        let others = proc::threads(task.process).into_iter().filter(|&tid| tid != task.tid);
         let tasks: Vec<_> = [task].into_iter().chain(others.map(|tid| Task { tid, ..task })).collect();
-        let mut crash =
-            Crash { signal, address, threads: capture::threads(&tasks, tools.inspector), ..Crash::default() };
+        let mut crash = Crash {
+            signal,
+            address,
+            threads: capture::threads(&tasks, context.inspector),
+            ..Crash::default()
+        };
         if crash.threads.first().is_some_and(|first| first.id != task.tid) {
             crash.threads.clear();
         }
-        if tools.board.get().settings.heap.enabled != 0
+        if context.control.get().settings.heap.enabled != 0
             && let Ok(process) = Process::open(task.tid)
         {
             let (mut heap, log) =
-                (HeapReader { process, inspector: tools.inspector }, &tools.board.get().log);
+                (HeapReader { process, inspector: context.inspector }, &context.control.get().log);
             crash.heap = heap.reported(log, task.process).or_else(|| heap.fault_at(address?));
             crash.last_watched = heap.last_watched(log);
         }
@@ -257,12 +269,12 @@ impl Tracer {
         self.pauses.next_due().into_iter().chain(self.survey.as_ref().and_then(Survey::next_due)).min()
     }
 
-    pub fn tick(&mut self, now: Instant, tools: &mut Tools) {
+    pub fn tick(&mut self, now: Instant, context: &mut StopContext) {
         let mut released = self.pauses.tick(now, self.threads.iter().copied());
         released
             .extend(self.survey.iter_mut().flat_map(|survey| survey.tick(now, self.threads.iter().copied())));
         for tid in released {
-            self.resume(tid, 0, tools);
+            self.resume(tid, 0, context);
         }
     }
 }

@@ -1,11 +1,11 @@
-//! Runs one request: starts or forks the target, and reports what was seen.
+//! Runs one request: starts or forks the target, and reports what was observed.
 
 mod watch;
 
 use super::snapshot::{Server, Snapshot};
 use super::spawn::{self, Child};
-use super::{Supervisor, family, memory, output::Pipes, procfs, sites};
-use crate::board;
+use super::{Supervisor, descendants, memory, output::Pipes, proc, sites};
+use crate::control;
 use crate::exec::channel::{Channel, Order};
 use crate::exec::recipe::Recipe;
 use crate::exec::request::Tracing;
@@ -19,11 +19,13 @@ use nix::unistd::Pid;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::Ordering::Relaxed;
-use watch::{Seen, Watch};
+use watch::{Observed, Watch};
 
-/// Moving to huge pages costs about as much as this many forks, which a busy snapshot wins back.
+/// A snapshot moves to huge pages at this fork. The move costs about as much as this many forks, so only a
+/// snapshot that is used often wins it back.
 const FORKS_BEFORE_HUGE_PAGES: u64 = 16;
 
+/// The outcome of a request that ran no trial.
 fn bare(end: End) -> Outcome {
     Outcome { end, ..Outcome::default() }
 }
@@ -34,13 +36,13 @@ impl Supervisor {
             Mode::Start | Mode::Debug => self.start(request, None, channel),
             Mode::Snapshot { slot, .. } => {
                 self.snapshots.remove(&slot);
-                family::end_all_but(&self.snapshot_pids());
+                descendants::end_all_but(&self.snapshot_pids());
                 self.start(request, Some((slot, Server::new()?)), channel)
             }
             Mode::Fork { slot, .. } => self.fork(request, slot, channel),
             Mode::Retire => {
                 self.snapshots.clear();
-                family::end_all_but(&[]);
+                descendants::end_all_but(&[]);
                 Ok(bare(End::Void(Void::Cancelled)))
             }
             Mode::Busy => {
@@ -58,6 +60,7 @@ impl Supervisor {
         Ok(cpus)
     }
 
+    /// Runs a fresh start. With a `server`, the target is to pause and become the snapshot in that slot.
     fn start(
         &mut self,
         request: &Request,
@@ -65,8 +68,8 @@ impl Supervisor {
         channel: &mut Channel,
     ) -> io::Result<Outcome> {
         let paths = server.as_ref().map(|(_, server)| server.paths());
-        self.board.prepare(request, self.target.steps.len(), paths.as_ref());
-        self.kit.write_orders(&self.target, request, paths.as_ref())?;
+        self.control.prepare(request, self.target.steps.len(), paths.as_ref());
+        self.files.write_orders(&self.target, request, paths.as_ref())?;
         let (outputs, writers) = Pipes::new()?;
         let debugged = request.mode == Mode::Debug;
         let options = spawn::Options {
@@ -83,24 +86,27 @@ impl Supervisor {
             stand_in: self.shielded && request.mode == Mode::Start && request.tracing() != Tracing::Off,
         };
         if options.emulated {
-            self.kit.faults.file.set_len(0)?;
+            self.files.faults.file.set_len(0)?;
         }
         *self.starts.entry(self.variant).or_default() += u64::from(request.mode == Mode::Start);
-        let child =
-            Child::spawn(Recipe::new(&self.target, request, &self.environment, &self.kit.paths())?, options)?;
+        let child = Child::spawn(
+            Recipe::new(&self.target, request, &self.environment, &self.files.paths())?,
+            options,
+        )?;
         drop(writers);
         if server.is_some() && !request.uses_agent(&self.target) {
-            self.board.get().server.store(child.pid, Relaxed);
+            self.control.get().server.store(child.pid, Relaxed);
         }
         let watch = Watch::start(self, request, &child, &outputs, server.as_ref().map(|(_, server)| server));
         let watched = watch.run(channel);
         let mut spared = self.snapshot_pids();
-        if let Ok(Seen { end: End::Paused { pid }, .. }) = watched {
+        if let Ok(Observed { end: End::Paused { pid }, .. }) = watched {
             spared.push(pid);
         }
-        // Whatever went wrong, the child must be past `exec` before its memory is freed.
-        family::end_all_but(&spared);
-        let is_traced = watched.as_ref().is_ok_and(|seen| seen.tracer.follows(child.pid));
+        // The child uses memory that `child` owns until it calls `exec`. So even after an error it must be
+        // ended before this function returns.
+        descendants::end_all_but(&spared);
+        let is_traced = watched.as_ref().is_ok_and(|observed| observed.tracer.follows(child.pid));
         let outcome = self.report(request, child.exec_error().map_or(watched, Err)?, &outputs)?;
         if let (End::Paused { pid }, Some((slot, server))) = (outcome.end, server) {
             self.snapshots.insert(slot, Snapshot { pid, server, outputs, is_traced, forks: 0 });
@@ -108,17 +114,18 @@ impl Supervisor {
         Ok(outcome)
     }
 
+    /// Runs a fork of the snapshot in `slot`.
     fn fork(&mut self, request: &Request, slot: usize, channel: &mut Channel) -> io::Result<Outcome> {
         let is_alive = |snapshot: &Snapshot| super::ptrace::is_thread_of(snapshot.pid, snapshot.pid);
         let Some(mut snapshot) = self.snapshots.remove(&slot).filter(is_alive) else {
             return Ok(bare(End::Void(Void::SnapshotLost)));
         };
-        self.board.prepare(request, self.target.steps.len(), None);
-        self.kit.write_orders(&self.target, request, None)?;
+        self.control.prepare(request, self.target.steps.len(), None);
+        self.files.write_orders(&self.target, request, None)?;
         snapshot.forks += 1;
         if snapshot.forks == FORKS_BEFORE_HUGE_PAGES {
-            let smaps = procfs::read(snapshot.pid, "smaps").unwrap_or_default();
-            self.board.ask_to_collapse(snapshot.pid, memory::dense_ranges(&smaps));
+            let smaps = proc::read(snapshot.pid, "smaps").unwrap_or_default();
+            self.control.ask_to_collapse(snapshot.pid, memory::dense_ranges(&smaps));
         }
         let (parent, pinned) = (Pid::from_raw(snapshot.pid), request.plan.timing.one_cpu);
         let cpus = pinned.then(|| sched_getaffinity(parent).ok()).flatten();
@@ -126,24 +133,25 @@ impl Supervisor {
             _ = sched_setaffinity(parent, &self.one_cpu()?);
         }
         snapshot.order_fork()?;
-        let seen = Watch::fork(self, request, &snapshot).run(channel)?;
+        let observed = Watch::fork(self, request, &snapshot).run(channel)?;
         cpus.inspect(|cpus| _ = sched_setaffinity(parent, cpus));
-        let survives = seen.end != End::Void(Void::SnapshotLost) && seen.root_has_ended;
-        let left_nothing = survives && snapshot.is_traced && !seen.tracer.concurrent;
+        let survives = observed.end != End::Void(Void::SnapshotLost) && observed.root_has_ended;
+        let left_nothing = survives && snapshot.is_traced && !observed.tracer.concurrent;
         if !left_nothing {
             let mut spared = self.snapshot_pids();
             spared.extend(survives.then_some(snapshot.pid));
-            family::end_all_but(&spared);
+            descendants::end_all_but(&spared);
         }
-        let outcome = self.report(request, seen, &snapshot.outputs);
+        let outcome = self.report(request, observed, &snapshot.outputs);
         if survives {
             self.snapshots.insert(slot, snapshot);
         }
         outcome
     }
 
-    fn report(&mut self, request: &Request, seen: Seen, outputs: &Pipes) -> io::Result<Outcome> {
-        let Seen { mut end, root, tracer, mut capture, threads, elapsed, .. } = seen;
+    /// Puts together what the event loop, the shim and the agent saw of a trial that has ended.
+    fn report(&mut self, request: &Request, observed: Observed, outputs: &Pipes) -> io::Result<Outcome> {
+        let Observed { mut end, root, tracer, mut capture, threads, elapsed, .. } = observed;
         capture.finish(outputs, &self.patterns);
         let crashes =
             tracer.crashes.into_iter().map(|(process, crash)| Crash { in_child: process != root, ..crash });
@@ -155,35 +163,36 @@ impl Supervisor {
         let failed = !matches!(end, End::Exit(0) | End::Paused { .. } | End::Void(_)) || capture.has_match();
         let alloc = &request.plan.alloc;
         let (shim, agent) = (request.uses_shim(), request.uses_agent(&self.target));
-        // Behind an allocator that the plan itself preloaded, the shim always stands aside.
-        let own_allocator = self.board.has_flag(board::FLAG_DEEPBIND)
-            || self.board.has_flag(board::FLAG_OWN_ALLOCATOR) && alloc.allocator.is_none();
+        // The shim reports any allocator but glibc's. One that the plan itself preloaded is not the
+        // target's own.
+        let own_allocator = self.control.has_flag(control::FLAG_DEEPBIND)
+            || self.control.has_flag(control::FLAG_OWN_ALLOCATOR) && alloc.allocator.is_none();
         let is_bypassed = own_allocator && (alloc.heap.is_some() || alloc.allocator.is_some())
-            || self.board.has_flag(board::FLAG_LOOKED_UP) && alloc.allocator.is_some();
+            || self.control.has_flag(control::FLAG_LOOKED_UP) && alloc.allocator.is_some();
         if failed && is_bypassed {
             end = End::Void(Void::OwnAllocator);
         } else if end == End::OutOfMemory && request.plan.has(Factor::Alloc) {
             end = End::Void(Void::Inflated);
-        } else if failed && (tracer.disturbed || self.board.has_flag(board::FLAG_TORN)) {
+        } else if failed && (tracer.disturbed || self.control.has_flag(control::FLAG_INCONSISTENT)) {
             end = End::Void(Void::Disturbed);
         }
 
-        let log = &self.board.get().log;
+        let log = &self.control.get().log;
         let counts_steps = agent || matches!(self.target.program, Program::Libraries(_));
         let is_covered = request.probe == Probe::Coverage;
         if is_covered {
-            self.sites = sites::SiteBook::default();
+            self.sites = sites::ReportedSites::default();
         }
         let mut outcome = Outcome {
             end,
             elapsed: elapsed.saturating_sub(tracer.inspecting),
-            begun: counts_steps.then(|| self.board.get().step.load(Relaxed) as usize),
+            begun: counts_steps.then(|| self.control.get().step.load(Relaxed) as usize),
             watched: request.tracing() == Tracing::Eager,
-            // The emulator has threads of its own.
+            // Under qemu, the threads that the tracer saw may be the emulator's own.
             concurrent: tracer.concurrent && request.plan.cpu.is_none()
-                || self.board.has_flag(board::FLAG_CONCURRENT),
+                || self.control.has_flag(control::FLAG_CONCURRENT),
             own_allocator,
-            sites: if shim && self.board.logs_sites { self.sites.news(log) } else { Vec::new() },
+            sites: if shim && self.control.logs_sites { self.sites.unreported(log) } else { Vec::new() },
             files: tracer.opens.map(super::opens::Opens::into_files).unwrap_or_default(),
             libraries: tracer.libraries.into_iter().flatten().collect(),
             crashes,
@@ -192,7 +201,7 @@ impl Supervisor {
         };
         outcome.sites.extend(tracer.survey.into_iter().flat_map(super::survey::Survey::into_sites));
         let notes = if agent && (failed || is_covered || request.probe == Probe::Imports) {
-            self.kit.notes()?
+            self.files.notes()?
         } else {
             String::new()
         };

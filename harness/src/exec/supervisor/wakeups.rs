@@ -1,11 +1,17 @@
-//! A tracee wakes for `PTRACE_INTERRUPT`, and for signals that it ignores. On its own it would sleep on.
+//! Hides the wakeups that only tracing causes.
+//!
+//! A traced thread that sleeps in a system call is woken by `PTRACE_INTERRUPT`, and by signals that it
+//! ignores. Without a tracer it would have slept on, so a correct program may not expect the call to
+//! return.
 
-use super::family::Task;
-use super::{procfs, ptrace};
+use super::descendants::Task;
+use super::{proc, ptrace};
 use crate::exec::inspect::{Inspector, Process};
 
-/// Most calls restart by themselves, and this makes those do so that return `EINTR`. Gives false for
-/// a transfer that was cut short, which cannot be undone.
+/// Makes the system call of a stopped thread restart if tracing made it fail with `EINTR`. Most calls
+/// restart by themselves.
+///
+/// Returns false if tracing may have cut a transfer short, which cannot be undone.
 pub fn undo(tid: i32, is_our_doing: impl Fn() -> bool) -> bool {
     const ERESTARTNOHAND: i64 = 514;
     let Some(mut registers) = ptrace::registers(tid) else { return true };
@@ -25,13 +31,15 @@ pub fn undo(tid: i32, is_our_doing: impl Fn() -> bool) -> bool {
     !(may_be_short && is_our_doing())
 }
 
-/// Whether a stopped thread that is failing bears the marks of a wakeup that was never undone. The
-/// `SIGCHLD` that wakes a child's parent can be taken by another thread, and then the parent gets
-/// `EINTR` without a stop.
+/// Whether a stopped thread that is failing seems to have had a wakeup that [`undo`] never saw.
+///
+/// An ignored `SIGCHLD` wakes the traced thread whose child has ended. If another thread then takes the
+/// signal, the first gets `EINTR` without stopping for the tracer. The signs are an unreaped child and
+/// `EINTR` in `errno`.
 pub fn was_missed(task: Task, inspector: &mut Inspector) -> bool {
-    let has_ended = |&child: &i32| procfs::Status::of(child).is_some_and(|status| status.state == b'Z');
+    let has_ended = |&child: &i32| proc::Status::of(child).is_some_and(|status| status.state == b'Z');
     let mut errno = || inspector.errno(&Process::open(task.tid).ok()?, ptrace::registers(task.tid)?.fs_base);
-    procfs::children(task.process, task.tid).iter().any(has_ended)
-        && procfs::Status::of(task.tid).is_some_and(|status| status.ignores(libc::SIGCHLD))
+    proc::children(task.process, task.tid).iter().any(has_ended)
+        && proc::Status::of(task.tid).is_some_and(|status| status.ignores(libc::SIGCHLD))
         && errno() == Some(libc::EINTR)
 }

@@ -142,7 +142,7 @@ impl Shrinker<'_, '_> {
         fault: &HeapFault,
         is_it: impl Fn(&Failure) -> bool,
     ) -> Result<bool, Halt> {
-        let sizes = Sample::only(crate::board::size_key(fault.block.size));
+        let sizes = Sample::only(crate::control::size_key(fault.block.size));
         let suspects = Heap { sizes, ..plan.alloc.heap.unwrap_or_default() };
         let mut fails = |heap| {
             let seen = self.look(&plan.changed(|plan| plan.alloc.heap = Some(heap)), &is_it)?;
@@ -161,7 +161,7 @@ impl Shrinker<'_, '_> {
     fn guard_reported(&mut self, plan: &Plan, failure: &Failure) -> Result<Option<(Plan, Failure)>, Halt> {
         let Some(report) = &failure.heap else { return Ok(None) };
         let heap = Heap {
-            sizes: Sample::only(crate::board::size_key(report.block.size)),
+            sizes: Sample::only(crate::control::size_key(report.block.size)),
             ..plan.alloc.heap.unwrap_or_default()
         };
         let guarded = self.guard(plan, heap, report.misuse == Misuse::HeapOverflow)?;

@@ -254,7 +254,7 @@ impl<'a> Row<'a> {
             Err(reason) => return Ok(Err(reason)),
         };
         // A second visit with the same plans would be no new evidence.
-        self.options.seed = crate::board::mix(self.options.seed.wrapping_add(1));
+        self.options.seed = crate::control::mix(self.options.seed.wrapping_add(1));
         let mut bench = self.subject.bench(&setting, &self.options, self.observer)?;
         bench.gauge.lab.serial |= self.serial;
         bench.gauge.trusted.extend(self.known.iter().cloned());

@@ -1,4 +1,4 @@
-//! Calls uv.
+//! Finds the program uv and runs it.
 
 use super::UvError;
 use std::ffi::OsString;
@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 pub fn find_program() -> Option<PathBuf> {
-    // Under `uv run` and `uvx`, or installed into the same environment as stressrun.
+    // `uv run` and `uvx` set the variable `UV`. A uv that was installed into the same environment as
+    // stressrun lies beside it.
     let beside = env::current_exe().ok().map(|own| own.with_file_name("uv").into());
     let names = [env::var_os("UV"), Some("uv".into()), beside];
     names.into_iter().flatten().find_map(|name| which::which(name).ok())
@@ -17,7 +18,7 @@ pub fn find_program() -> Option<PathBuf> {
 pub struct Uv(PathBuf);
 
 impl Uv {
-    /// `needer` is for the error.
+    /// `needer` names the feature that needs uv, for the error message if it is missing.
     pub fn find(needer: &str) -> Result<Self, UvError> {
         find_program().map(Self).ok_or_else(|| UvError::Absent(needer.into()))
     }
@@ -32,7 +33,8 @@ impl Uv {
         command
     }
 
-    /// Gives what it printed. `action` completes "uv could not …".
+    /// Runs the command and returns its standard output. For an error, `action` completes the sentence "uv
+    /// could not …".
     pub fn run(command: &mut Command, action: &str) -> Result<String, UvError> {
         let failed = |said: String| UvError::Failed { action: action.into(), said };
         let output = command.output().map_err(|error| failed(error.to_string()))?;
@@ -72,8 +74,10 @@ pub fn find_python(version: &str) -> Result<PathBuf, UvError> {
 
 /// The releases of a package strictly between two versions, the oldest first.
 ///
-/// uv lists none, so it is asked for the newest, and then again and again for the one before.
+/// uv has no command that lists releases. So it resolves the range, which gives the newest, and then
+/// resolves again below that one until none is left.
 pub fn versions_between(package: &str, low: &str, high: &str, python: &Path) -> Result<Vec<String>, UvError> {
+    /// Ends the search if an index keeps giving answers. Each release costs one run of uv.
     const MOST: usize = 2000;
     let (uv, action) =
         (Uv::find("--package")?, format!("list the versions of {package}; name them with --versions"));
@@ -85,7 +89,7 @@ pub fn versions_between(package: &str, low: &str, high: &str, python: &Path) -> 
         });
         let input = input.map_err(|source| UvError::Io { folder: env::temp_dir(), source })?;
         let mut command = uv.command(["pip", "compile", "-", "--no-deps", "--no-header", "--no-annotate"]);
-        // `--quiet` would swallow the answer, were it not written to a file.
+        // The answer goes to a file, because `--quiet` suppresses it on standard output.
         let answer = tempfile::NamedTempFile::new()
             .map_err(|source| UvError::Io { folder: env::temp_dir(), source })?;
         command

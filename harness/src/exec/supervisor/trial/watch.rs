@@ -1,14 +1,15 @@
-//! The event loop of one trial.
+//! The event loop of one trial. It waits for ptrace stops, output, the fork server's replies and the host's
+//! orders, and from time to time polls `/proc` for new threads, a deadlock and too much memory.
 
 use crate::exec::channel::{Channel, Order};
 use crate::exec::request::Tracing;
-use crate::exec::supervisor::family::{self, Task};
+use crate::exec::supervisor::descendants::{self, Task};
 use crate::exec::supervisor::memory::Usage;
 use crate::exec::supervisor::output::{Capture, Pipes};
 use crate::exec::supervisor::ptrace::{self, Resume, Status};
 use crate::exec::supervisor::snapshot::{Server, Snapshot};
 use crate::exec::supervisor::spawn::{self, Child};
-use crate::exec::supervisor::tracer::{Tools, Tracer};
+use crate::exec::supervisor::tracer::{StopContext, Tracer};
 use crate::exec::supervisor::{Supervisor, capture, deadlock};
 use crate::exec::{End, Mode, Request, Stop, Thread, Void};
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -16,14 +17,20 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-/// The bounds on the time between two looks for new threads and for a deadlock.
+/// The time until the first poll of `/proc`, and the least time between two. A trial that is shorter pays
+/// for no poll at all.
 const FIRST_LOOK: Duration = Duration::from_millis(5);
+/// The most time between two polls, which bounds how late a deadlock is noticed.
 const LONGEST_GAP: Duration = Duration::from_millis(200);
-/// How long a snapshot gets to collect a fork that was killed.
+/// How long a snapshot gets to reap a fork that was killed, before it is given up as lost. It needs only to
+/// be scheduled, so this is ample even on a busy machine.
 const GRACE: Duration = Duration::from_secs(2);
+/// The most ptrace stops that are handled in a row. Single-stepped threads stop again as fast as they are
+/// resumed, and would otherwise starve the other events.
 const MAX_STATUSES: usize = 256;
 
-pub struct Seen {
+/// What the event loop saw of a trial.
+pub struct Observed {
     pub end: End,
     pub root: i32,
     pub root_has_ended: bool,
@@ -41,10 +48,11 @@ pub struct Watch<'a> {
     /// The snapshot that this trial is a fork of.
     parent: Option<i32>,
     snapshots: Vec<i32>,
-    /// Of a fork, zero until its parent has named it.
+    /// The trial's first process. For a fork, it is zero until the snapshot has reported the fork's ID.
     root: i32,
-    /// While a traced parent has yet to do that: what has been heard of others.
-    unplaced: Option<Vec<(i32, Status)>>,
+    /// Statuses that arrived before a traced snapshot reported its fork. They are handled once `root` is
+    /// known.
+    pending: Option<Vec<(i32, Status)>>,
     root_has_ended: bool,
     awaits_exec: bool,
     began: Instant,
@@ -52,7 +60,8 @@ pub struct Watch<'a> {
     tracer: Tracer,
     capture: Capture,
     threads: Vec<Thread>,
-    /// The first ending counts: after a hang is recognized, the root dies of `SIGKILL`.
+    /// How and when the trial ended. Only the first ending is kept, because a trial that is found to hang
+    /// then also dies of the supervisor's `SIGKILL`.
     end: Option<(End, Instant)>,
 }
 
@@ -66,14 +75,14 @@ impl<'a> Watch<'a> {
         let began = Instant::now();
         Self {
             snapshots: supervisor.snapshot_pids(),
-            tracer: Tracer::new(request, supervisor.starts(), &supervisor.kit.faults.path),
+            tracer: Tracer::new(request, supervisor.starts(), &supervisor.files.faults.path),
             supervisor,
             request,
             outputs,
             server,
             parent: None,
             root: 0,
-            unplaced: None,
+            pending: None,
             root_has_ended: false,
             awaits_exec: false,
             began,
@@ -94,7 +103,8 @@ impl<'a> Watch<'a> {
         let awaits_exec = child.has_raised_stack_limit() || request.mode == Mode::Debug;
         let mut watch =
             Self { root: child.pid, awaits_exec, ..Self::new(supervisor, request, outputs, server) };
-        // Behind a stand-in, only its tracer hears how the target ends.
+        // The trial cannot run untraced if it must stop at `exec`, or if it has a stand-in parent: then
+        // only a tracer learns how it ends.
         if watch.tracer.seize_root(child.pid, awaits_exec) || !awaits_exec && !child.has_stand_in() {
             child.release();
         } else {
@@ -106,18 +116,18 @@ impl<'a> Watch<'a> {
     pub fn fork(supervisor: &'a mut Supervisor, request: &'a Request, snapshot: &'a Snapshot) -> Self {
         let server = (!snapshot.is_traced).then_some(&snapshot.server);
         let mut watch = Self::new(supervisor, request, &snapshot.outputs, server);
-        watch.unplaced = snapshot.is_traced.then(Vec::new);
+        watch.pending = snapshot.is_traced.then(Vec::new);
         watch.parent = Some(snapshot.pid);
         watch.snapshots.push(snapshot.pid);
         watch
     }
 
-    pub fn run(mut self, channel: &mut Channel) -> io::Result<Seen> {
+    pub fn run(mut self, channel: &mut Channel) -> io::Result<Observed> {
         loop {
             if let Some((end, at)) = self.end.filter(|(_, at)| !self.awaits_status() || at.elapsed() > GRACE)
             {
                 let Self { root, root_has_ended, tracer, capture, threads, .. } = self;
-                return Ok(Seen {
+                return Ok(Observed {
                     end,
                     root,
                     root_has_ended,
@@ -130,7 +140,8 @@ impl<'a> Watch<'a> {
             let [children, replies, stdout, stderr, host] = self.wait(channel)?;
             if children {
                 self.supervisor.child_events.read_signal()?;
-                // Stepped threads stop again as fast as they are resumed, and other events need a turn.
+                // If statuses may be left, raising `SIGCHLD` brings the loop back here after the other
+                // events.
                 let statuses = std::iter::from_fn(ptrace::poll_status).take(MAX_STATUSES);
                 if statuses.map(|(tid, status)| self.on_status(tid, status)).count() == MAX_STATUSES {
                     nix::sys::signal::raise(nix::sys::signal::SIGCHLD)?;
@@ -153,11 +164,13 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// A snapshot's fork must have ended before it can serve another.
+    /// Whether the trial is a fork that has not ended yet. Its snapshot cannot serve another until it has.
     fn awaits_status(&self) -> bool {
         self.parent.is_some() && !self.root_has_ended
     }
 
+    /// Waits for an event or a timer. Returns which are ready: children, the fork server, standard output,
+    /// standard error and the host.
     fn wait(&self, channel: &Channel) -> io::Result<[bool; 5]> {
         let stream = |stream: usize| self.capture.is_open(stream).then(|| self.outputs.0[stream].as_fd());
         let events = self.supervisor.child_events.as_fd();
@@ -209,8 +222,8 @@ impl<'a> Watch<'a> {
                     if let Status::Signal(signal) = status { signal } else { 0 },
                 );
             }
-            _ => match &mut self.unplaced {
-                Some(unplaced) => unplaced.push((tid, status)),
+            _ => match &mut self.pending {
+                Some(pending) => pending.push((tid, status)),
                 None => self.trace(tid, status),
             },
         }
@@ -220,20 +233,21 @@ impl<'a> Watch<'a> {
         if self.root == 0 {
             self.root = pid;
             if self.end.is_some() {
-                family::kill_group(pid);
+                descendants::kill_group(pid);
             }
-            self.unplaced.take().into_iter().flatten().for_each(|(tid, status)| self.on_status(tid, status));
+            self.pending.take().into_iter().flatten().for_each(|(tid, status)| self.on_status(tid, status));
         }
     }
 
     fn trace(&mut self, tid: i32, status: Status) {
-        let Supervisor { inspector, board, .. } = self.supervisor;
-        self.tracer.on_status(tid, status, &mut Tools { inspector, board });
+        let Supervisor { inspector, control, .. } = self.supervisor;
+        self.tracer.on_status(tid, status, &mut StopContext { inspector, control });
     }
 
     fn on_reply(&mut self, reply: i32) {
         if self.parent.is_none() {
-            // Its forks would share the children, and none of them could wait for one.
+            // A process with children cannot be a snapshot. Its forks would not be their parent, and could
+            // not wait for them.
             let is_alone = self.tasks().iter().all(|task| task.process == self.root);
             self.finish(if reply == 0 && is_alone {
                 End::Paused { pid: self.root }
@@ -266,12 +280,12 @@ impl<'a> Watch<'a> {
     fn finish(&mut self, end: End) {
         self.end.get_or_insert((end, Instant::now()));
         if self.root != 0 && !self.root_has_ended && !matches!(end, End::Paused { .. }) {
-            family::kill_group(self.root);
+            descendants::kill_group(self.root);
         }
     }
 
     fn tasks(&self) -> Vec<Task> {
-        if self.root == 0 { Vec::new() } else { family::tasks(self.root, &self.snapshots) }
+        if self.root == 0 { Vec::new() } else { descendants::tasks(self.root, &self.snapshots) }
     }
 
     fn hung(&mut self, end: End, tasks: &[Task]) {
@@ -286,8 +300,8 @@ impl<'a> Watch<'a> {
 
     fn tick(&mut self) {
         let now = Instant::now();
-        let Supervisor { inspector, board, .. } = self.supervisor;
-        self.tracer.tick(now, &mut Tools { inspector, board });
+        let Supervisor { inspector, control, .. } = self.supervisor;
+        self.tracer.tick(now, &mut StopContext { inspector, control });
         if now < self.next_look {
             return;
         }
@@ -295,9 +309,10 @@ impl<'a> Watch<'a> {
         self.tracer.notice(&tasks);
         if let Some(first) = deadlock::look(&tasks, &self.tracer.suspended)
             && deadlock::look(&self.tasks(), &self.tracer.suspended) == Some(first)
-            // A parent hears of a traced child's end only after the tracer has.
+            // A parent learns that a traced child has ended only after the tracer has collected that
+            // status, so it may be waiting for the supervisor.
             && !ptrace::has_status()
-            // A server that has just become ready waits as a deadlocked process would.
+            // A fork server that has just become ready blocks on its pipe, which looks like a deadlock.
             && !self.server.is_some_and(Server::has_reply)
         {
             self.hung(End::Deadlock, &tasks);
@@ -306,7 +321,8 @@ impl<'a> Watch<'a> {
             self.next_look = now + LONGEST_GAP;
             return self.hung(End::OutOfMemory, &tasks);
         };
-        // Looking at hundreds of threads must not take a CPU of its own.
+        // Polls get rarer as the trial gets older. However many threads there are, they take at most a
+        // tenth of the supervisor's time.
         let gap = ((now - self.began) / 2).min(safe).clamp(FIRST_LOOK, LONGEST_GAP);
         self.next_look = Instant::now() + gap.max(now.elapsed() * 10);
     }

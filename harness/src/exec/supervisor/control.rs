@@ -1,6 +1,6 @@
-//! The supervisor's side of the memory that it shares with the shim.
+//! The supervisor's side of the control block, the memory that it shares with the shim in a target.
 
-use crate::board::{self, Board, DelaySetting, HeapSettings, Log, Settings, TimingSettings};
+use crate::control::{self, ControlBlock, DelaySetting, HeapSettings, Log, Settings, TimingSettings};
 use crate::exec::{Probe, Request};
 use crate::plan::heap::{Guard, Heap};
 use crate::plan::timing::Timing;
@@ -11,20 +11,22 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub struct SharedBoard {
+pub struct SharedControl {
     map: MmapRaw,
     generation: u32,
-    /// Whether the last trial logged sites, which are the bulk of the log.
+    /// Whether the last trial recorded call sites. They fill most of the log, so that part is cleared only
+    /// after it was used.
     pub logs_sites: bool,
     max_live_guarded: u32,
 }
 
-impl SharedBoard {
+impl SharedControl {
     pub fn new(file: &File) -> io::Result<Self> {
-        file.set_len(size_of::<Board>() as u64)?;
+        file.set_len(size_of::<ControlBlock>() as u64)?;
         let mappings = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
         let mappings: u32 = mappings.and_then(|text| text.trim().parse().ok()).unwrap_or(65_530);
-        // Most are left to the target.
+        // Each live block with guard pages takes one mapping. A sixth of the kernel's limit on mappings
+        // leaves most of them to the target.
         Ok(Self {
             map: MmapRaw::map_raw(file)?,
             generation: 0,
@@ -33,8 +35,8 @@ impl SharedBoard {
         })
     }
 
-    pub fn get(&self) -> &Board {
-        // SAFETY: the mapping has a board's size, and any bytes are a valid board.
+    pub fn get(&self) -> &ControlBlock {
+        // SAFETY: the mapping has a control block's size, and any bytes are a valid control block.
         unsafe { &*self.map.as_ptr().cast() }
     }
 
@@ -42,28 +44,30 @@ impl SharedBoard {
         self.get().log.flags.load(Relaxed) & flag != 0
     }
 
+    /// Whether the trial has reached the step at which its plan's delays and heap checks begin.
     pub fn is_past_onset(&self) -> bool {
         self.get().step.load(Relaxed) >= self.get().settings.onset
     }
 
-    /// Asks a snapshot to put these of its ranges on huge pages.
+    /// Asks the snapshot `pid` to move these address ranges to huge pages before its next fork.
     pub fn ask_to_collapse(&self, pid: i32, mut ranges: impl Iterator<Item = Range<u64>>) {
         for [first, end] in &self.get().collapsible {
             let range = ranges.next().unwrap_or_default();
-            first.store(range.start.div_ceil(board::HUGE_PAGE), Relaxed);
-            end.store(range.end / board::HUGE_PAGE, Relaxed);
+            first.store(range.start.div_ceil(control::HUGE_PAGE), Relaxed);
+            end.store(range.end / control::HUGE_PAGE, Relaxed);
         }
         self.get().collapser.store(pid, Relaxed);
     }
 
-    /// Clears the log and writes the settings, for a target of `steps` steps.
+    /// Clears the log and writes the next trial's settings. `steps` is the number of the target's steps,
+    /// and `server` holds the paths of the fork server's pipes if the trial is to become a snapshot.
     pub fn prepare(&mut self, request: &Request, steps: usize, server: Option<&[String; 2]>) {
         let plan = &request.plan;
         let layout = plan.layout.unwrap_or_default();
         let settings = Settings {
             onset: plan.steps_before_onset(steps).map_or(0, |before| before as u32 + 1),
             heap_offset: layout.heap,
-            map_offset: u64::from(layout.gap) * board::PAGE,
+            map_offset: u64::from(layout.gap) * control::PAGE,
             jitter: plan.alloc.jitter.map_or(0, u64::from),
             heap: plan.alloc.heap.map(|heap| heap_settings(heap, self.max_live_guarded)).unwrap_or_default(),
             timing: timing_settings(&plan.timing, request.probe == Probe::Sites),
@@ -72,13 +76,13 @@ impl SharedBoard {
         self.logs_sites = settings.timing.enabled != 0;
         self.generation += 1;
         let [orders, replies] = [0, 1].map(|at| c_string(server.map_or("", |paths| &paths[at])));
-        let board: *mut Board = self.map.as_mut_ptr().cast();
+        let control: *mut ControlBlock = self.map.as_mut_ptr().cast();
         // SAFETY: all of this lies in the mapping, and no trial is running that could use it.
         unsafe {
-            (&raw mut (*board).log).cast::<u8>().write_bytes(0, used);
-            (*board).settings = settings;
-            (*board).server_orders = orders;
-            (*board).server_replies = replies;
+            (&raw mut (*control).log).cast::<u8>().write_bytes(0, used);
+            (*control).settings = settings;
+            (*control).server_orders = orders;
+            (*control).server_replies = replies;
         }
         self.get().step.store(0, Relaxed);
         self.get().server.store(0, Relaxed);
@@ -96,9 +100,9 @@ fn heap_settings(heap: Heap, max_live_guarded: u32) -> HeapSettings {
         junk: heap.junk,
         scrub: heap.scrub,
         guard: heap.guard.map_or(0, |guard| match guard {
-            Guard::After => board::GUARD_AFTER,
-            Guard::Before => board::GUARD_BEFORE,
-            Guard::Flush => board::GUARD_FLUSH,
+            Guard::After => control::GUARD_AFTER,
+            Guard::Before => control::GUARD_BEFORE,
+            Guard::Flush => control::GUARD_FLUSH,
         }),
         quarantine: heap.quarantine,
         padding: heap.padding,
@@ -111,7 +115,7 @@ fn heap_settings(heap: Heap, max_live_guarded: u32) -> HeapSettings {
 }
 
 fn timing_settings(timing: &Timing, log_anyway: bool) -> TimingSettings {
-    let mut delays = [DelaySetting::default(); board::MAX_DELAYS];
+    let mut delays = [DelaySetting::default(); control::MAX_DELAYS];
     let listed = timing.delays.iter().filter_map(|delay| {
         let site = super::sites::id_of(&delay.site)?;
         Some(DelaySetting { site, visit: delay.visit.unwrap_or(0), micros: delay.micros })
@@ -120,7 +124,7 @@ fn timing_settings(timing: &Timing, log_anyway: bool) -> TimingSettings {
     TimingSettings {
         enabled: (log_anyway || timing.delays_calls()).into(),
         budget_micros: timing.budget_micros(),
-        scatter_seed: timing.calls.map_or(0, |scatter| board::mix(scatter.seed.into())),
+        scatter_seed: timing.calls.map_or(0, |scatter| control::mix(scatter.seed.into())),
         scatter_share: timing.calls.map_or(0, |scatter| scatter.share),
         scatter_micros: timing.calls.map_or(0, |scatter| scatter.micros),
         scatter_later: timing.calls.is_some_and(|scatter| scatter.later).into(),

@@ -1,12 +1,14 @@
 //! Finds and ends the processes of a trial.
 //!
-//! The supervisor is a subreaper, so whatever leaves its parent or its session turns up among the
-//! supervisor's own children. Those cannot be reaped by anyone else, so their IDs are safe to kill.
+//! The supervisor is a subreaper, so a process whose parent has died becomes the supervisor's own child,
+//! even if it has left its session. Nobody else can reap those children, so their IDs cannot be reused and
+//! are safe to kill.
 
-use super::procfs;
+use super::proc;
 use super::ptrace::{self, Resume, Status};
 use std::time::Duration;
 
+/// A thread, and the process that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Task {
     pub process: i32,
@@ -15,21 +17,22 @@ pub struct Task {
 
 fn own_children(spared: &[i32]) -> Vec<i32> {
     let own = std::process::id() as i32;
-    let mut children = procfs::children(own, own);
+    let mut children = proc::children(own, own);
     children.retain(|child| !spared.contains(child));
     children
 }
 
-/// Every thread of `root`, of the orphans, and of all below them. The root's come first.
+/// Lists every thread of a trial: those of its first process `root`, then those of its orphans and of all
+/// their descendants. The `snapshots` are no part of the trial.
 pub fn tasks(root: i32, snapshots: &[i32]) -> Vec<Task> {
     let mut processes = vec![root];
     processes.extend(own_children(snapshots).into_iter().filter(|&child| child != root));
     let mut tasks = Vec::new();
     let mut next = 0;
     while let Some(&process) = processes.get(next) {
-        for tid in procfs::threads(process) {
+        for tid in proc::threads(process) {
             tasks.push(Task { process, tid });
-            processes.extend(procfs::children(process, tid));
+            processes.extend(proc::children(process, tid));
         }
         next += 1;
     }
@@ -37,7 +40,8 @@ pub fn tasks(root: i32, snapshots: &[i32]) -> Vec<Task> {
 }
 
 pub fn kill_group(pid: i32) {
-    // A snapshot names its forks, and to `kill` these numbers would mean every process.
+    // A fork's ID is reported by its snapshot, which may be broken. To `kill`, 0 and -1 mean whole groups
+    // of unrelated processes.
     if pid <= 1 {
         return;
     }
@@ -45,9 +49,11 @@ pub fn kill_group(pid: i32) {
     ptrace::kill(pid, libc::SIGKILL);
 }
 
-/// Returns when no descendant is left but the spared children and what is below them.
+/// Kills every descendant, except the `spared` children and their own descendants, and waits for them to
+/// end.
 pub fn end_all_but(spared: &[i32]) {
-    /// A process in an uninterruptible sleep is left to the next sweep.
+    /// Each round sleeps 40 µs longer than the last, so these add up to about five seconds. A process that
+    /// is still in an uninterruptible sleep then is left to the next call.
     const MAX_ROUNDS: u32 = 500;
     for round in 0..MAX_ROUNDS {
         let children = own_children(spared);
@@ -60,7 +66,8 @@ pub fn end_all_but(spared: &[i32]) {
     }
 }
 
-/// Collects the dead, and lets the threads of snapshots go on.
+/// Reaps the processes that have ended, and resumes the tracees that have stopped, such as a snapshot's
+/// threads.
 pub fn reap() {
     while let Some((tid, status)) = ptrace::poll_status() {
         match status {

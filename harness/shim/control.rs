@@ -1,14 +1,15 @@
-//! The memory that the supervisor and the shim share. Both compile this file.
+//! The control block: the memory that a supervisor shares with the shim in its targets. Both compile this
+//! file.
 //!
-//! The supervisor writes [`Settings`] before a trial and reads the [`Log`] after it. Any bit
-//! pattern is a valid board, since a broken target can scribble on it.
+//! The supervisor writes the [`Settings`] before a trial and reads the [`Log`] after it. Any bit pattern is
+//! a valid control block, since a broken target can overwrite it.
 
 #![allow(dead_code, reason = "each side uses its own part")]
 
 use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
-/// Names the file that holds the board.
-pub const BOARD_VARIABLE: &core::ffi::CStr = c"STRESSRUN_BOARD";
+/// The environment variable with the path of the file that holds the control block.
+pub const CONTROL_VARIABLE: &core::ffi::CStr = c"STRESSRUN_CONTROL";
 
 // The shim's memory lies at fixed addresses, far from where the kernel maps by itself. So it does
 // not move the target's layout, and the supervisor knows where to read.
@@ -17,27 +18,39 @@ pub const GUARD_STACKS_AT: u64 = 0x3000_2000_0000;
 pub const GUARD_PAGES_AT: u64 = 0x3100_0000_0000;
 pub const GUARD_PAGES_LEN: u64 = 1 << 36;
 
+/// The most delays that one plan can list. The shim searches them at each wrapped call, so the list is
+/// short.
 pub const MAX_DELAYS: usize = 64;
+/// The most address ranges that a snapshot moves to huge pages. Any others only stay slower to fork.
 pub const MAX_RANGES: usize = 64;
+/// The most delays that one trial logs. This and the next two tables have fixed sizes because the shim
+/// cannot allocate, and are small because they are cleared between trials.
 pub const MAX_FIRED: usize = 128;
+/// The most call sites that one trial logs. A site that finds no room is never delayed.
 pub const MAX_SITES: usize = 1024;
+/// The most modules that those sites can be in.
 pub const MAX_MODULES: usize = 64;
+/// The most blocks with guard pages, live or freed, that are remembered. Each has 4 KB of saved stacks, so
+/// all take 64 MB. An index must fit in 16 bits.
 pub const MAX_GUARDED: usize = 16_384;
 pub const PAGE: u64 = 4096;
 pub const HUGE_PAGE: u64 = 2 << 20;
 
 #[repr(C)]
-pub struct Board {
+pub struct ControlBlock {
     /// How many steps have begun. It comes first because the agent writes it by offset.
     pub step: AtomicU32,
-    /// Changes with each trial, so that a fork can tell whether it is a new one.
+    /// Changes with each trial. It tells a snapshot's fork, which takes new settings, from a fork that the
+    /// target makes during a trial.
     pub generation: AtomicU32,
     /// The process that is to pause before `main` and serve forks.
     pub server: AtomicI32,
+    /// The paths of the fork server's two pipes, as C strings.
     pub server_orders: [u8; 32],
     pub server_replies: [u8; 32],
-    /// A snapshot that is to move to huge pages before it forks, and the ranges of their numbers.
+    /// The ID of a snapshot that is to move its memory to huge pages before it next forks, or zero.
     pub collapser: AtomicI32,
+    /// The memory to move: for each range, its start and end in units of [`HUGE_PAGE`].
     pub collapsible: [[AtomicU64; 2]; MAX_RANGES],
     pub settings: Settings,
     pub log: Log,
@@ -48,7 +61,9 @@ pub struct Board {
 pub struct Settings {
     /// The heap and the delays wait until this many steps have begun.
     pub onset: u32,
+    /// The bytes by which the start of the heap is moved.
     pub heap_offset: u32,
+    /// The bytes by which later mappings are moved.
     pub map_offset: u64,
     /// Seeds a pattern of allocations before `main`. Zero for none.
     pub jitter: u64,
@@ -70,15 +85,19 @@ pub struct HeapSettings {
     /// Canary bytes on each side of a block.
     pub padding: u32,
     pub max_live_guarded: u32,
-    /// A block is watched when both of its keys match under these masks.
+    /// A block is watched if the hash of its call site and the hash of its size each equal their value
+    /// under their mask.
     pub site_mask: u32,
     pub site_value: u32,
     pub size_mask: u32,
     pub size_value: u32,
 }
 
+/// The block ends as near to an inaccessible page as `malloc`'s alignment allows.
 pub const GUARD_AFTER: u8 = 1;
+/// The block begins right after an inaccessible page.
 pub const GUARD_BEFORE: u8 = 2;
+/// The block ends right at an inaccessible page, even if that misaligns it.
 pub const GUARD_FLUSH: u8 = 3;
 
 #[repr(C)]
@@ -88,7 +107,7 @@ pub struct TimingSettings {
     /// No more delays begin once this much time went into them.
     pub budget_micros: u32,
     pub scatter_seed: u64,
-    /// The sites that scattered delays fall on, out of 65,536.
+    /// The share of call sites that get random delays, out of 65,536.
     pub scatter_share: u32,
     pub scatter_micros: u32,
     /// Whether scattered delays may fall on any visit to a site, and not only on the first.
@@ -101,7 +120,7 @@ pub struct TimingSettings {
 #[derive(Clone, Copy, Default)]
 pub struct DelaySetting {
     pub site: u64,
-    /// Counted from one. Zero for every visit.
+    /// Which visit to the site is delayed, counting from one. Zero means every visit.
     pub visit: u32,
     pub micros: u32,
 }
@@ -134,8 +153,9 @@ pub enum Call {
     Exit,
 }
 
-/// Flags that join a [`Call`] to make a point.
+/// A point is a [`Call`] combined with these flags. This one means after the call, and not before it.
 pub const POINT_AFTER: u32 = 1 << 8;
+/// The call is made by a thread other than the main one.
 pub const POINT_SPAWNED: u32 = 1 << 9;
 
 #[repr(C)]
@@ -157,13 +177,16 @@ pub struct Log {
 pub const FLAG_CONCURRENT: u32 = 1;
 /// The allocator after the shim is not glibc's, or calls never reach the shim.
 pub const FLAG_OWN_ALLOCATOR: u32 = 1 << 1;
-/// A library was loaded with `RTLD_DEEPBIND`, and so frees past whatever is preloaded.
+/// A library was loaded with `RTLD_DEEPBIND`, so it calls glibc's `free` and not a preloaded one.
 pub const FLAG_DEEPBIND: u32 = 1 << 3;
-/// The target asked one library for an allocator function, and so goes past any other allocator.
+/// The target looked an allocator function up in one library with `dlsym`, which bypasses a preloaded
+/// allocator.
 pub const FLAG_LOOKED_UP: u32 = 1 << 4;
-/// A fork caught the shim's heap halfway through a change, so a failure proves nothing.
-pub const FLAG_TORN: u32 = 1 << 2;
+/// The shim's own state is broken, as when a fork interrupts a change to its heap. A failure then proves
+/// nothing.
+pub const FLAG_INCONSISTENT: u32 = 1 << 2;
 
+/// A delay that was made.
 #[repr(C)]
 pub struct Fired {
     /// An index into [`Log::sites`].
@@ -200,7 +223,7 @@ pub struct Misuse {
     pub process: AtomicI32,
     pub block: AtomicU64,
     pub size: AtomicU64,
-    /// Of the damaged byte from the block's start, in two's complement.
+    /// The offset of the damaged byte from the block's start, in two's complement.
     pub offset: AtomicU64,
     pub allocated_at: AtomicU64,
     pub freed_at: AtomicU64,
@@ -254,7 +277,7 @@ pub fn name_hash(path: &[u8]) -> u64 {
     name.iter().fold(0xcbf2_9ce4_8422_2325, step) | 1
 }
 
-/// Names a site the same way under any layout. Never zero.
+/// An ID for a site that is the same under any memory layout. It is never zero.
 pub fn site_id(module_hash: u64, offset: u64, point: u32) -> u64 {
     mix(module_hash ^ mix(offset << 16 | u64::from(point))) | 1 << 63
 }

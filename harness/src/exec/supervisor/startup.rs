@@ -31,7 +31,7 @@ pub fn forbid_core(pid: i32) {
 
 /// Returns where to hear of children.
 pub fn detach() -> io::Result<SignalFd> {
-    super::guardian::stand_behind()?;
+    super::guardian::fork_supervisor()?;
     // When the machine runs out of memory, the kernel should take a target before anything else.
     _ = fs::write("/proc/self/oom_score_adj", "800");
     nix::sys::prctl::set_child_subreaper(true)?;
@@ -45,7 +45,7 @@ pub fn detach() -> io::Result<SignalFd> {
 
 /// Then every pipe that a target waits on is its own, which deadlock detection relies on.
 fn close_inherited() -> io::Result<()> {
-    for fd in super::procfs::numbers_in("/proc/self/fd").into_iter().filter(|&fd| fd > 2) {
+    for fd in super::proc::numbers_in("/proc/self/fd").into_iter().filter(|&fd| fd > 2) {
         // SAFETY: this only sets a flag, and fails for the descriptor that listed the folder.
         unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
     }

@@ -8,6 +8,7 @@ import pickle
 from pathlib import Path
 from typing import Any, Iterator
 
+# The payload passes through the scheduler's memory, so large data belongs on the workers.
 MAX_BYTES = 256 << 20
 
 
@@ -26,7 +27,10 @@ def pack(job: dict[str, Any]) -> bytes:
 
 
 def choose(folder: Path, script: str | None, words: list[str], send: list[str]) -> set[Path]:
-    """An absolute path among `words` that leads out of `folder` is taken to be installed there."""
+    """The files to send.
+
+    An absolute path among `words` that leads out of `folder` is taken to exist on the workers.
+    """
 
     def absolute(word: str) -> Path:
         return Path(os.path.normpath(folder / word))
@@ -52,12 +56,12 @@ def choose(folder: Path, script: str | None, words: list[str], send: list[str]) 
 
 
 def is_in_environment(path: Path) -> bool:
-    """A virtual environment's programs do not work away from it."""
+    """Whether the file is in a virtual environment, whose programs do not work when copied out."""
     return any((parent / "pyvenv.cfg").exists() for parent in path.parents)
 
 
 def files_in(path: Path) -> Iterator[Path]:
-    """Leaves out hidden files, which is where secrets are kept, unless one is named itself."""
+    """The files at or under `path`. Hidden files in folders are left out, as they may hold secrets."""
     if path.is_file():
         yield path
     for parent, folders, names in os.walk(path):
@@ -80,7 +84,7 @@ def imported_names(source: bytes) -> set[str]:
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
-        # The interpreter that runs it is the one to say so.
+        # The error is left for the interpreter that runs the file to report.
         return set()
     names: set[str] = set()
     for node in ast.walk(tree):
@@ -92,7 +96,7 @@ def imported_names(source: bytes) -> set[str]:
 
 
 def module_files(folder: Path, parts: list[str]) -> Iterator[Path]:
-    """A package goes whole. Of a folder that only might be one, just what is imported goes."""
+    """A module's files: all of a regular package, but only the imported part of a namespace package."""
     name, *rest = parts
     if not name.isidentifier():
         return

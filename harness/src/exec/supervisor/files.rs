@@ -1,4 +1,5 @@
-//! The files that a target needs from its supervisor, and the orders that are written to them.
+//! The files that a target needs from its supervisor: the preloaded libraries, the Python agent, and the
+//! orders that tell them what to do in each trial.
 //!
 //! All live in memory and are opened through `/proc`. So they leave nothing behind, need no
 //! temporary folder that allows execution, and cost the target no descriptor.
@@ -20,7 +21,10 @@ const WITNESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/witness.so"));
 const AGENT: &str = include_str!("../../../agent/agent.py");
 const WATCH: &str = include_str!("../../../agent/watch.py");
 
-/// Has one length for any process and descriptor, or it would shift the target's layout.
+/// The path at which a target can open one of the supervisor's descriptors.
+///
+/// Slashes pad it to a fixed length, because it goes into the target's environment, whose size shifts the
+/// addresses on the stack.
 pub fn path_of(fd: RawFd) -> String {
     let tail = format!("{}/fd/{fd}", std::process::id());
     format!("/proc/{tail:/>16}")
@@ -45,30 +49,35 @@ impl MemoryFile {
     }
 }
 
-pub struct Kit {
-    pub board: MemoryFile,
-    /// Where the witness notes the crashes of an emulated target.
+pub struct MemoryFiles {
+    pub control: MemoryFile,
+    /// The witness library writes the registers of a crashing thread here when the target runs under qemu.
     pub faults: MemoryFile,
     shim: MemoryFile,
     witness: MemoryFile,
+    /// The Python file that the interpreter runs in place of the script. It starts the agent.
     boot: MemoryFile,
+    /// What the agent needs to know of the script, as JSON.
     setup: MemoryFile,
+    /// The part of the agent that pauses at lines and logs imports. It is loaded only on demand.
     watch: MemoryFile,
+    /// What the agent or the library loader is to do in the next trial, as JSON.
     orders: MemoryFile,
+    /// The agent appends a line here for each pause and each import.
     notes: MemoryFile,
 }
 
-impl Kit {
+impl MemoryFiles {
     pub fn new(target: &Target) -> io::Result<Self> {
         let setup = MemoryFile::new("setup", b"")?;
-        // One expression, so that it binds no name in `__main__`.
+        // The code is a single expression, so that it defines no name in the script's `__main__`.
         let boot = format!(
             "(lambda g: (exec(compile({}, '<stressrun>', 'exec'), g), g['main']('{}')))({{'__name__': 'stressrun'}})",
             json!(AGENT),
             setup.path
         );
-        let kit = Self {
-            board: MemoryFile::new("board", b"")?,
+        let files = Self {
+            control: MemoryFile::new("control", b"")?,
             shim: MemoryFile::new("shim", SHIM)?,
             boot: MemoryFile::new("boot", boot.as_bytes())?,
             watch: MemoryFile::new("watch", json!(WATCH).to_string().as_bytes())?,
@@ -78,8 +87,8 @@ impl Kit {
             faults: MemoryFile::new("faults", b"")?,
             setup,
         };
-        kit.write_setup(target)?;
-        Ok(kit)
+        files.write_setup(target)?;
+        Ok(files)
     }
 
     /// Tells the agent what stays the same in every trial of a script.
@@ -92,7 +101,7 @@ impl Kit {
             shim: &self.shim.path,
             witness: &self.witness.path,
             faults: &self.faults.path,
-            board: &self.board.path,
+            control: &self.control.path,
             boot: &self.boot.path,
             orders: &self.orders.path,
         }
@@ -116,7 +125,7 @@ impl Kit {
             "steps": target.steps.iter().map(|step| (step.line, &step.source)).collect::<Vec<_>>(),
             "modules": script.rewritten,
             "orders": self.orders.path,
-            "board": self.board.path,
+            "board": self.control.path,
             "notes": self.notes.path,
             "watch": self.watch.path,
         }))
@@ -143,7 +152,7 @@ impl Kit {
                     (target.folder.join(&paths[step]).to_string_lossy().into_owned(), scope | binding)
                 };
                 let libraries = request.plan.sequence(paths.len()).into_iter().map(open).collect();
-                self.orders.replace(&json!(loader::Orders { libraries, board: self.board.path.clone() }))
+                self.orders.replace(&json!(loader::Orders { libraries, control: self.control.path.clone() }))
             }
             _ => Ok(()),
         }
@@ -151,6 +160,7 @@ impl Kit {
 
     /// What the agent's hooks have logged.
     pub fn notes(&self) -> io::Result<String> {
+        /// Bounds the supervisor's memory if a target writes to the file without end.
         const MOST: u64 = 16 << 20;
         let mut bytes = vec![0; self.notes.file.metadata()?.len().min(MOST) as usize];
         self.notes.file.read_exact_at(&mut bytes, 0)?;
