@@ -1,7 +1,7 @@
 //! Runs a target on an emulated CPU, with qemu-user.
 
-use super::recipe::Recipe;
 use crate::target::{Program, Target};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -52,7 +52,7 @@ fn check_program(target: &Target) -> io::Result<()> {
     let Program::Command { executable, .. } = &target.program else { return Ok(()) };
     let mut magic = [0; 4];
     _ = std::fs::File::open(target.folder.join(executable))?.read(&mut magic)?;
-    (magic == *b"\x7fELF").then_some(()).ok_or_else(|| {
+    (magic == object::elf::ELFMAG).then_some(()).ok_or_else(|| {
         io::Error::other(format!(
             "--cpu emulates one program and not those that it starts, and {} is a script; name the program itself",
             executable.display()
@@ -60,21 +60,28 @@ fn check_program(target: &Target) -> io::Result<()> {
     })
 }
 
-pub(super) fn wrap(recipe: &mut Recipe, model: &str) -> io::Result<()> {
+/// Changes a program's path, its arguments and its environment so that it runs on the CPU `model`.
+pub(super) fn wrap(
+    program: &mut OsString,
+    words: &mut Vec<OsString>,
+    environment: &mut BTreeMap<OsString, OsString>,
+    model: &str,
+) -> io::Result<()> {
     let emulator = find()?.into_os_string();
     // `check=off` stops qemu from warning on standard error of each feature that it cannot emulate.
-    let mut words = vec![emulator.clone(), "-cpu".into(), format!("{model},check=off").into()];
+    let mut wrapped = vec![emulator.clone(), "-cpu".into(), format!("{model},check=off").into()];
     for name in LOADER_VARIABLES {
-        if let Some(value) = recipe.environment.remove(&OsString::from(name)) {
-            words.extend(["-E".into(), [name.into(), value].join("=".as_ref())]);
+        if let Some(value) = environment.remove(&OsString::from(name)) {
+            wrapped.extend(["-E".into(), [name.into(), value].join("=".as_ref())]);
         }
     }
-    let mut program = std::mem::replace(&mut recipe.program, emulator);
-    if program == super::role::OWN_EXECUTABLE {
-        program = format!("/proc/{}/exe", std::process::id()).into();
+    let mut guest = std::mem::replace(program, emulator);
+    if guest == super::role::OWN_EXECUTABLE {
+        // Once qemu runs, `/proc/self` is qemu.
+        guest = format!("/proc/{}/exe", std::process::id()).into();
     }
-    let mut own = std::mem::take(&mut recipe.words).into_iter();
-    words.extend(["-0".into(), own.next().unwrap_or_default(), program]);
-    recipe.words = words.into_iter().chain(own).collect();
+    let mut own = std::mem::take(words).into_iter();
+    wrapped.extend(["-0".into(), own.next().unwrap_or_default(), guest]);
+    *words = wrapped.into_iter().chain(own).collect();
     Ok(())
 }

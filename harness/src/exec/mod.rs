@@ -7,6 +7,7 @@
 mod channel;
 mod clock;
 pub mod emulator;
+mod entry;
 pub mod host;
 pub mod inspect;
 mod loader;

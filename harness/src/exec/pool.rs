@@ -78,9 +78,9 @@ impl Supervisor {
             self.channel.send(&Order::<Request>::Switch { variant: variant.id, target })?;
             self.variant = variant.clone();
         }
-        let redirected =
-            self.redirects.then(|| Request { redirects: variant.swaps.clone(), ..request.clone() });
-        self.channel.send(&Order::Run(redirected.as_ref().unwrap_or(request)))
+        let redirected = || Request { redirects: variant.swaps.clone(), ..request.clone() };
+        let request = if self.redirects { &redirected() } else { request };
+        self.channel.send(&Order::Run(request))
     }
 }
 

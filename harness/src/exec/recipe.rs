@@ -84,7 +84,7 @@ impl Recipe {
         }
         if let Some(model) = &request.plan.cpu {
             recipe.set("STRESSRUN_FAULTS", paths.faults);
-            emulator::wrap(&mut recipe, model)?;
+            emulator::wrap(&mut recipe.program, &mut recipe.words, &mut recipe.environment, model)?;
         }
         if let Some(layout) = request.plan.layout {
             recipe.pad_stack(layout.stack as usize);
