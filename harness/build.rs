@@ -3,6 +3,9 @@
 //! The shim has no manifest because `cargo package` leaves out folders that do. Calling the
 //! compiler directly also keeps the flags of the outer build, such as a sanitizer's, away from it.
 
+use object::LittleEndian as LE;
+use object::elf::{self, Dyn64, FileHeader64};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use std::path::{Path, PathBuf};
 use std::{env, fs, process::Command};
 
@@ -45,17 +48,15 @@ fn compile(name: &str, source: &str) -> PathBuf {
     out
 }
 
-/// Does what `-z initfirst` would, since zig's linker does not take that flag.
+/// Marks a library so that its constructor runs before all others. The linker flag `-z initfirst`
+/// does the same, but zig's linker does not take it.
 fn initialize_first(library: &Path) -> Option<()> {
-    const PT_DYNAMIC: u32 = 2;
-    const DT_FLAGS_1: usize = 0x6fff_fffb;
-    const DF_1_INITFIRST: u8 = 0x20;
-    let mut elf = fs::read(library).ok()?;
-    let word = |at: usize| Some(u64::from_le_bytes(*elf.get(at..)?.first_chunk()?) as usize);
-    let mut headers = (word(0x20)?..).step_by(56).take(usize::from(word(0x38)? as u16));
-    let dynamic = headers.find(|&at| word(at).is_some_and(|kind| kind as u32 == PT_DYNAMIC))?;
-    let mut entries = (word(dynamic + 8)?..).step_by(16).take(word(dynamic + 32)? / 16);
-    let flags = entries.find(|&at| word(at) == Some(DT_FLAGS_1))? + 8;
-    elf[flags] |= DF_1_INITFIRST;
-    fs::write(library, elf).ok()
+    let mut bytes = fs::read(library).ok()?;
+    let segments = FileHeader64::<LE>::parse(&*bytes).ok()?.program_headers(LE, &*bytes).ok()?;
+    let (start, len) = segments.iter().find(|it| it.p_type(LE) == elf::PT_DYNAMIC)?.file_range(LE);
+    let dynamic = bytes.get_mut(start as usize..(start + len) as usize)?;
+    let entries = object::pod::slice_from_all_bytes_mut::<Dyn64<LE>>(dynamic).ok()?;
+    let flags = entries.iter_mut().find(|entry| entry.d_tag(LE) == elf::DT_FLAGS_1)?;
+    flags.d_val.set(LE, flags.d_val(LE) | elf::DF_1_INITFIRST.0);
+    fs::write(library, bytes).ok()
 }

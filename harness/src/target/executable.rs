@@ -47,7 +47,7 @@ pub fn obstacle(path: &Path) -> Option<Obstacle> {
     }
     let mut file = File::open(path).ok()?;
     let mut magic = [0; 4];
-    file.read_exact(&mut magic).ok().filter(|()| magic == *b"\x7fELF")?;
+    file.read_exact(&mut magic).ok().filter(|()| magic == object::elf::ELFMAG)?;
     let data = ReadCache::new(file);
     let Ok(elf) = Elf::parse(&data) else { return Some(Obstacle::Foreign) };
     let mut headers = elf.elf_program_headers().iter();

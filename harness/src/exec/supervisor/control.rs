@@ -5,7 +5,7 @@ use crate::exec::{Probe, Request};
 use crate::plan::heap::{Guard, Heap};
 use crate::plan::timing::Timing;
 use memmap2::MmapRaw;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
@@ -23,15 +23,15 @@ pub struct SharedControl {
 impl SharedControl {
     pub fn new(file: &File) -> io::Result<Self> {
         file.set_len(size_of::<ControlBlock>() as u64)?;
-        let mappings = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
-        let mappings: u32 = mappings.and_then(|text| text.trim().parse().ok()).unwrap_or(65_530);
+        // The fallback is the kernel's default.
+        let mappings = procfs::sys::vm::max_map_count().unwrap_or(65_530);
         // Each live block with guard pages takes one mapping. A sixth of the kernel's limit on mappings
         // leaves most of them to the target.
         Ok(Self {
             map: MmapRaw::map_raw(file)?,
             generation: 0,
             logs_sites: false,
-            max_live_guarded: mappings / 6,
+            max_live_guarded: u32::try_from(mappings / 6).unwrap_or(u32::MAX),
         })
     }
 

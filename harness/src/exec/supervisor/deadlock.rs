@@ -1,16 +1,18 @@
 //! Recognizes a deadlock from thread states, without waiting out a timeout.
 //!
 //! Each thread must sleep with no time limit on something that only another thread of the trial
-//! could provide. Two looks with no context switch between them prove that all slept at once.
+//! could provide. Threads are read one after another, so one reading proves nothing. Two equal
+//! readings, with no context switch between them, prove that all threads slept at the same time.
 
 use super::descendants::Task;
 use super::proc::{self, Status};
 use crate::exec::inspect::Process;
+use procfs::process::{FDTarget, MMPermissions, MMapPath, Syscall};
 use std::collections::BTreeSet;
 use std::fs;
 
-/// How all threads sleep. Nothing if any is awake, or could be woken from outside. The `suspended`
-/// are the tracees that `SIGSTOP` holds, and not the tracer.
+/// The state of every thread if all are stuck, or `None` if any is awake or could be woken from outside.
+/// `suspended` holds the traced threads that were stopped by `SIGSTOP`, and not by the tracer.
 pub fn look(tasks: &[Task], suspended: &BTreeSet<i32>) -> Option<Vec<(Task, Status)>> {
     let asleep = |&task: &Task| {
         let status = Status::of(task.tid)?;
@@ -23,24 +25,22 @@ pub fn look(tasks: &[Task], suspended: &BTreeSet<i32>) -> Option<Vec<(Task, Stat
     all.iter().any(|(_, status)| status.state != b'Z').then_some(all)
 }
 
-/// The number and the arguments of the call that a thread sleeps in.
-pub(super) fn system_call(text: &str) -> Option<(i64, [u64; 6])> {
-    let mut words = text.split_ascii_whitespace();
-    let number = words.next()?.parse().ok()?;
-    let arguments = words.take(6).map(|word| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok());
-    Some((number, arguments.collect::<Option<Vec<_>>>()?.try_into().ok()?))
-}
-
+/// Whether a sleeping thread's system call has no time limit, and only the trial itself could end it.
 fn waits_for_ever(task: Task) -> Option<bool> {
-    let (number, [first, second, third, fourth, ..]) = system_call(&proc::read(task.tid, "syscall")?)?;
+    let Syscall::Blocked { syscall_number: number, argument_registers, .. } =
+        proc::parse(task.tid, "syscall")?
+    else {
+        return Some(false);
+    };
+    let [first, second, third, fourth, ..] = argument_registers;
     Some(match number {
         libc::SYS_futex => {
             let private = second as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
-            fourth == 0 && (private || !is_in_named_memory(&proc::read(task.tid, "maps")?, first)?)
+            fourth == 0 && (private || !is_in_named_memory(task, first)?)
         }
         libc::SYS_wait4 | libc::SYS_waitid => true,
         libc::SYS_read | libc::SYS_readv | libc::SYS_write | libc::SYS_writev => {
-            // The supervisor drains the standard streams.
+            // A standard stream does not count, since the supervisor is at its other end.
             first > 2 && is_pipe(task, first as i32)
         }
         libc::SYS_poll if (third as i32) < 0 => polls_only_pipes(task, first, second),
@@ -51,7 +51,7 @@ fn waits_for_ever(task: Task) -> Option<bool> {
 
 fn is_pipe(task: Task, fd: i32) -> bool {
     let target = fs::read_link(format!("/proc/{}/fd/{fd}", task.tid));
-    target.is_ok_and(|target| target.to_string_lossy().starts_with("pipe:"))
+    target.is_ok_and(|target| matches!(target.to_string_lossy().parse(), Ok(FDTarget::Pipe(_))))
 }
 
 fn polls_only_pipes(task: Task, array: u64, count: u64) -> bool {
@@ -63,16 +63,15 @@ fn polls_only_pipes(task: Task, array: u64, count: u64) -> bool {
 }
 
 /// Whether a process outside the trial could map the same memory.
-pub(super) fn is_in_named_memory(maps: &str, address: u64) -> Option<bool> {
-    let holds = |line: &&str| {
-        let bounds = line.split([' ', '-']).take(2).filter_map(|bound| u64::from_str_radix(bound, 16).ok());
-        matches!(bounds.collect::<Vec<_>>()[..], [start, end] if (start..end).contains(&address))
-    };
-    let line = maps.lines().find(holds)?;
-    let shared = line.split(' ').nth(1)?.ends_with('s');
-    Some(shared && (!line.ends_with("(deleted)") || line.contains("/SYSV")))
+fn is_in_named_memory(task: Task, address: u64) -> Option<bool> {
+    let mut mappings = proc::mappings(task.tid, "maps")?.into_iter();
+    let mapping = mappings.find(|mapping| (mapping.address.0..mapping.address.1).contains(&address))?;
+    let MMapPath::Path(path) = &mapping.pathname else { return Some(false) };
+    let (path, shared) = (path.to_string_lossy(), mapping.perms.contains(MMPermissions::SHARED));
+    Some(shared && (!path.ends_with("(deleted)") || path.contains("/SYSV")))
 }
 
+/// Whether a timer's signal may yet wake the thread. The `procfs` crate does not read `timers`.
 fn has_timer(task: Task, status: &Status) -> bool {
     let has_posix_timer = || proc::read(task.process, "timers").is_some_and(|timers| !timers.is_empty());
     status.catches(libc::SIGALRM) || task.tid == task.process && has_posix_timer()
@@ -80,7 +79,8 @@ fn has_timer(task: Task, status: &Status) -> bool {
 
 /// The thread that owns the pthread mutex that `tid` sleeps on.
 pub fn mutex_owner(process: &Process, registers: &libc::user_regs_struct) -> Option<i32> {
-    /// glibc's mutex is locked with waiters at this value, and keeps its owner two words later.
+    /// The first field of a glibc mutex has this value while it is locked and has waiters. The owner's
+    /// thread ID lies eight bytes further on.
     const CONTENDED: u32 = 2;
     let waits =
         registers.orig_rax == libc::SYS_futex as u64 && registers.rsi as i32 & 0x7f == libc::FUTEX_WAIT;

@@ -138,10 +138,6 @@ pub fn fuzz_text(text: &str) {
     sites::imports(text).for_each(drop);
     proc::Status::parse(text);
     guest::parse(text);
-    deadlock::system_call(text);
-    deadlock::is_in_named_memory(text, 0x5555_5555_5000);
-    memory::sum(text, &["RssAnon", "VmSwap"]);
-    memory::dense_ranges(text).for_each(drop);
     let process = super::inspect::Process::emulated(0, text);
     process.libraries();
     process.path_at(0x5555_5555_5000);

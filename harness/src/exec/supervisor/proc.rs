@@ -1,13 +1,31 @@
-//! Reads `/proc`. A process can vanish at any moment, so every answer is optional.
+//! Reads a process's files in `/proc`. It can vanish at any moment, so every answer is optional.
+//!
+//! The `procfs` crate parses them, except for the lists of threads and children and for [`Status`].
+//! Those are read in every trial, and the crate opens a folder for each process and thread first.
 
+use procfs::FromRead;
+use procfs::process::MemoryMaps;
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
+/// Names of threads and files may hold any bytes, so those that are not UTF-8 are replaced.
 pub fn read(tid: i32, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{tid}/{name}")).ok()?).into_owned())
 }
 
+pub fn parse<T: FromRead>(tid: i32, name: &str) -> Option<T> {
+    T::from_read(read(tid, name)?.as_bytes()).ok()
+}
+
+/// Parses `maps`, `smaps` or `smaps_rollup`.
+pub fn mappings(tid: i32, name: &str) -> Option<MemoryMaps> {
+    // The crate takes every path that begins with `/SYSV` for a System V segment, and panics on a short
+    // one. A second slash keeps it a path, which compares equal to the original.
+    MemoryMaps::from_read(read(tid, name)?.replace(" /SYSV", " //SYSV").as_bytes()).ok()
+}
+
+/// The entries of a folder whose names are numbers.
 pub fn numbers_in(folder: &str) -> Vec<i32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
@@ -24,6 +42,7 @@ pub fn children(pid: i32, tid: i32) -> Vec<i32> {
         let listed = read(pid, &format!("task/{tid}/children")).unwrap_or_default();
         listed.split_ascii_whitespace().filter_map(|child| child.parse().ok()).collect()
     } else if pid == tid {
+        // This kernel does not list children, so every process is asked for its parent.
         let is_child = |&other: &i32| Status::of(other).is_some_and(|status| status.parent == pid);
         numbers_in("/proc").into_iter().filter(is_child).collect()
     } else {
@@ -31,16 +50,20 @@ pub fn children(pid: i32, tid: i32) -> Vec<i32> {
     }
 }
 
+/// The few fields of a thread's `status` that are needed at each signal and each poll. The crate's type
+/// would allocate two strings for each of the file's sixty lines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status {
-    /// Such as `R`, `S` or `Z`.
+    /// The letter of its state, such as `R`, `S` or `Z`.
     pub state: u8,
     pub process: i32,
     parent: i32,
     caught: u64,
     ignored: u64,
-    /// Grows whenever the thread has run.
+    /// The number of context switches, which grows whenever the thread has run.
     switches: u64,
+    /// The bytes of anonymous and shared memory that its process holds, in RAM or in swap.
+    pub memory: u64,
 }
 
 impl Status {
@@ -57,6 +80,10 @@ impl Status {
                 "PPid" => status.parent = value.parse().ok()?,
                 "SigCgt" => status.caught = u64::from_str_radix(value, 16).ok()?,
                 "SigIgn" => status.ignored = u64::from_str_radix(value, 16).ok()?,
+                "RssAnon" | "RssShmem" | "VmSwap" => {
+                    let kilobytes: u64 = value.trim().trim_end_matches(" kB").parse().ok()?;
+                    status.memory = status.memory.saturating_add(kilobytes.saturating_mul(1024));
+                }
                 _ if name.ends_with("ctxt_switches") => {
                     status.switches = status.switches.wrapping_add(value.parse().ok()?)
                 }

@@ -124,8 +124,8 @@ impl Supervisor {
         self.files.write_orders(&self.target, request, None)?;
         snapshot.forks += 1;
         if snapshot.forks == FORKS_BEFORE_HUGE_PAGES {
-            let smaps = proc::read(snapshot.pid, "smaps").unwrap_or_default();
-            self.control.ask_to_collapse(snapshot.pid, memory::dense_ranges(&smaps));
+            let ranges = proc::mappings(snapshot.pid, "smaps").into_iter().flat_map(memory::dense_ranges);
+            self.control.ask_to_collapse(snapshot.pid, ranges);
         }
         let (parent, pinned) = (Pid::from_raw(snapshot.pid), request.plan.timing.one_cpu);
         let cpus = pinned.then(|| sched_getaffinity(parent).ok()).flatten();

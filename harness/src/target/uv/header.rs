@@ -1,5 +1,6 @@
 //! A script's inline metadata (PEP 723), and the requirements in it.
 
+use pep508_rs::{PackageName, Requirement, VerbatimUrl};
 use regex::Regex;
 use serde::Deserialize;
 use std::sync::LazyLock;
@@ -32,17 +33,32 @@ impl Header {
     }
 }
 
-/// The package that a requirement or a wheel's path names, normalized as in PEP 503.
+/// The package that a requirement or a wheel's path names, normalized as in PEP 503. Anything else that
+/// uv accepts, such as a folder, has no name until it is built, and stands for itself.
 pub fn package(requirement: &str) -> String {
     let requirement = requirement.trim();
-    let wheel = requirement.ends_with(".whl").then(|| requirement.rsplit('/').next()?.split('-').next());
-    let name = wheel.flatten().filter(|_| !requirement.contains('@')).unwrap_or(requirement);
-    let name = name.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_.".contains(letter)).next();
-    let words = name.unwrap_or_default().split(['-', '_', '.']).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
+    let wheel = || {
+        let file =
+            requirement.strip_suffix(".whl").filter(|_| !requirement.contains('@'))?.rsplit('/').next()?;
+        file.split('-').next()?.parse::<PackageName>().ok()
+    };
+    let name = wheel().or_else(|| Some(parse(requirement)?.name));
+    name.map_or_else(|| requirement.into(), |name| name.to_string())
 }
 
-/// Splits `a>=1,<2,b[x,y]==3` at the commas that begin another package.
+fn parse(requirement: &str) -> Option<Requirement<VerbatimUrl>> {
+    // The parser panics on some malformed names, such as one that ends in a hyphen, so the name and the
+    // extras are checked first. Neither they nor versions can hold anything but ASCII.
+    let head = requirement.split([';', '@']).next().filter(|head| head.is_ascii())?;
+    let names = head.split(['<', '>', '=', '!', '~', '(']).next()?;
+    let mut names = names.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_.".contains(letter));
+    names.all(|name| name.is_empty() || name.parse::<PackageName>().is_ok()).then_some(())?;
+    // A marker or a URL has no bearing on the name.
+    head.parse().ok()
+}
+
+/// Splits a list such as `a>=1,<2,b[x,y]==3` at the commas that begin another package. PEP 508 has no
+/// such lists, so no parser of requirements can do this.
 pub fn requirements(list: &str) -> Vec<String> {
     let mut found: Vec<String> = Vec::new();
     for part in list.split(',') {
@@ -75,5 +91,13 @@ mod tests {
         let found = requirements("Ab_c>=1, <2, d[x,y]==3,dist/e_f-1.0-py3-none-any.whl,");
         assert_eq!(found, ["Ab_c>=1, <2", "d[x,y]==3", "dist/e_f-1.0-py3-none-any.whl"]);
         assert_eq!(found.iter().map(|one| package(one)).collect::<Vec<_>>(), ["ab-c", "d", "e-f"]);
+        assert_eq!(package("G.h @ https://example.org/g-1.zip ; os_name == 'posix'"), "g-h");
+    }
+
+    #[test]
+    fn a_malformed_requirement_stands_for_itself() {
+        for text in ["a-", "a_>=1", "a[b-]", "a[é]", "./folder", ""] {
+            assert_eq!(package(text), text);
+        }
     }
 }
