@@ -188,7 +188,7 @@ def run(setup: "Orders") -> None:
                 watch: "Orders" = {"__name__": "stressrun_watch"}
                 exec(compile(load(setup["watch"]), "<stressrun>", "exec"), watch)
                 watch["install"](orders["watch"], script, lambda line: note(setup["notes"], line), mix)
-        write(setup["board"], (done + 1).to_bytes(4, "little"))
+        write(setup["control"], (done + 1).to_bytes(4, "little"))
         if done == len(orders["steps"]):
             break
         if orders["jitter"]:

@@ -125,7 +125,7 @@ impl MemoryFiles {
             "steps": target.steps.iter().map(|step| (step.line, &step.source)).collect::<Vec<_>>(),
             "modules": script.rewritten,
             "orders": self.orders.path,
-            "board": self.control.path,
+            "control": self.control.path,
             "notes": self.notes.path,
             "watch": self.watch.path,
         }))
