@@ -1,7 +1,8 @@
 //! The real functions that the shim's wrappers call, as found with `RTLD_NEXT`.
 //!
 //! All are looked up at the start: a later `dlsym` would clear the target's `dlerror` and wait for
-//! the loader's lock.
+//! the loader's lock. Before glibc 2.34 the thread functions are in libpthread, which a target may load
+//! late or never. So the shim itself depends on that library, and it is there from the start.
 
 use crate::sys;
 use core::ffi::{CStr, c_void};
@@ -76,6 +77,8 @@ macro_rules! next {
             if RESOLVED.swap(true, Relaxed) {
                 return;
             }
+            // Linkers drop a library that nothing refers to, so this keeps the dependency on libpthread.
+            core::hint::black_box(sys::sem_getvalue as *const ());
             $(if let Ok(name) = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
                 $name.find(name);
             })*

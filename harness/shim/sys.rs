@@ -29,6 +29,12 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
+#[link(name = "pthread")]
+unsafe extern "C" {
+    /// Before glibc 2.34 only libpthread defines this. It is never called.
+    pub fn sem_getvalue();
+}
+
 pub const READ: usize = 0;
 pub const WRITE: usize = 1;
 pub const OPEN: usize = 2;

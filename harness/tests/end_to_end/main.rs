@@ -8,6 +8,7 @@ mod check;
 mod compare;
 mod doctor;
 mod hostile;
+mod late_threads;
 mod library;
 mod manual;
 mod merge;
