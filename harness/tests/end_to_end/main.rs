@@ -19,3 +19,4 @@ mod resume;
 mod run;
 mod specimens;
 mod support;
+mod uv;

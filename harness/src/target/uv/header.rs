@@ -28,6 +28,16 @@ impl Header {
         toml::from_str(text)
     }
 
+    /// The flags that give `uv pip` the header's `exclude-newer` settings, which it does not read itself.
+    pub fn cutoff_flags(&self) -> Vec<String> {
+        let setting = |name: &str| self.tool.get("uv")?.get(name);
+        let text = |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let all = setting("exclude-newer").map(|date| format!("--exclude-newer={}", text(date)));
+        let packages = setting("exclude-newer-package").and_then(toml::Value::as_table).into_iter().flatten();
+        let each = packages.map(|(name, date)| format!("--exclude-newer-package={name}={}", text(date)));
+        all.into_iter().chain(each).collect()
+    }
+
     pub fn asks_nothing(&self) -> bool {
         self.requires_python.is_none() && self.dependencies.is_empty()
     }

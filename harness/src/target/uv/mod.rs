@@ -14,7 +14,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Written last, so that an environment that has it is whole.
+/// The file that records an environment's recipe. It is written last, so it also marks a finished build.
 const MARK: &str = "stressrun.json";
 
 #[derive(Debug, thiserror::Error)]
@@ -37,11 +37,11 @@ pub enum UvError {
 pub struct Recipe {
     /// The script's inline metadata.
     pub header: String,
-    /// An interpreter's path, or a version as uv reads it. It goes before the header's.
+    /// An interpreter's path, or a version as uv reads it. It overrides the header's `requires-python`.
     pub python: Option<PathBuf>,
-    /// Whether the packages of that interpreter show through.
+    /// Whether the packages that are installed for that interpreter stay importable.
     pub is_overlay: bool,
-    /// These replace the header's requirements for the same packages.
+    /// Further requirements. They replace those of the header that name the same packages.
     pub with: Vec<String>,
 }
 
@@ -50,12 +50,35 @@ struct Mark {
     format: u32,
     #[serde(flatten)]
     recipe: Recipe,
+    lock: Option<LockFile>,
 }
 
-/// Whether `python` was built here for another header than that of `source`.
+/// The file that `uv lock --script` writes beside a script.
+#[derive(Serialize, Deserialize)]
+struct LockFile {
+    path: PathBuf,
+    sha256: String,
+}
+
+impl LockFile {
+    fn read(path: &Path) -> Option<Self> {
+        let sha256 = hex::encode(Sha256::digest(fs::read(path).ok()?));
+        // JSON cannot hold a path that is not UTF-8.
+        Some(Self { path: std::path::absolute(path).ok()?.to_string_lossy().into_owned().into(), sha256 })
+    }
+
+    fn has_changed(&self) -> bool {
+        Self::read(&self.path).is_some_and(|now| now.sha256 != self.sha256)
+    }
+}
+
+/// Whether `python` was built here for another header than that of `source`, or from a lock file that has
+/// changed since.
 pub fn is_outdated(python: &Path, source: &[u8]) -> bool {
     let read = || serde_json::from_slice::<Mark>(&fs::read(python.parent()?.parent()?.join(MARK)).ok()?).ok();
-    read().is_some_and(|mark| mark.recipe.header != Header::text(source))
+    read().is_some_and(|mark| {
+        mark.recipe.header != Header::text(source) || mark.lock.is_some_and(|lock| lock.has_changed())
+    })
 }
 
 pub fn cache() -> PathBuf {
@@ -65,15 +88,16 @@ pub fn cache() -> PathBuf {
 }
 
 impl Recipe {
-    /// The environment's interpreter. `script` is where the header came from.
+    /// Builds the environment unless it is cached, and returns its interpreter. `header` is that of `script`.
     pub fn build(&self, header: &Header, script: &Path) -> Result<PathBuf, UvError> {
         let is_kept = |old: &&String| self.with.iter().all(|new| package(new) != package(old));
         let wanted: Vec<_> = header.dependencies.iter().filter(is_kept).chain(&self.with).cloned().collect();
-        // What comes from a file or a folder can change under the same name.
+        // A package from a file or a folder can change under the same name, so uv is asked each time.
         let is_local = header.tool.contains_key("uv")
             || wanted.iter().any(|one| one.contains('/') || one.ends_with(".whl"));
+        let locked = LockFile::read(&script.with_added_extension("lock")).filter(|_| !self.is_overlay);
         let place = is_local.then(|| (std::env::current_dir().ok(), script.parent()));
-        let key = Sha256::digest(serde_json::json!([self, place]).to_string());
+        let key = Sha256::digest(serde_json::json!([self, place, locked]).to_string());
         let folder = cache().join(hex::encode(&key[..8]));
         let python = folder.join("bin/python");
         let io = |source| UvError::Io { folder: folder.clone(), source };
@@ -97,10 +121,17 @@ impl Recipe {
                 overlay(&python, &request).map_err(io)?;
             }
         }
-        if !wanted.is_empty() {
+        if locked.is_some() {
+            // `--locked` makes a stale lock file an error, where uv would otherwise rewrite the user's file.
+            let mut command = uv.command(["sync", "--locked", "--active", "--inexact", "--compile-bytecode"]);
+            command.arg("--python").arg(&python).arg("--script").arg(script).env("VIRTUAL_ENV", &folder);
+            Uv::run(&mut command, &format!("install what {}.lock pins", script.display()))?;
+        }
+        // After a sync, this changes only what the further requirements force.
+        if !wanted.is_empty() && (locked.is_none() || !self.with.is_empty()) {
             let mut command = uv.command(["pip", "install", "--compile-bytecode", "--python"]);
-            command.arg(&python);
-            // Only uv can read its own settings.
+            command.arg(&python).args(header.cutoff_flags());
+            // uv reads the header's indexes and sources only if it is given the script itself.
             if header.tool.contains_key("uv") {
                 let overrides = folder.join("overrides.txt");
                 fs::write(&overrides, self.with.join("\n")).map_err(io)?;
@@ -110,13 +141,13 @@ impl Recipe {
             }
             Uv::run(&mut command, &format!("install {}", wanted.join(", ")))?;
         }
-        let mark = serde_json::json!(Mark { format: 1, recipe: self.clone() });
+        let mark = serde_json::json!(Mark { format: 1, recipe: self.clone(), lock: locked });
         fs::write(folder.join(MARK), mark.to_string()).map_err(io)?;
         Ok(python)
     }
 }
 
-/// Puts the packages of `base` behind those of `python`.
+/// Makes the packages of the interpreter `base` importable in `python`, after its own.
 fn overlay(python: &Path, base: &Path) -> io::Result<()> {
     let ask = |python: &Path, code: &str| -> io::Result<String> {
         let output = Command::new(python).args(["-I", "-c", code]).output()?;
