@@ -4,6 +4,7 @@ mod assumptions;
 mod bisect;
 mod causes;
 mod causes_environment;
+mod cgroup;
 mod check;
 mod compare;
 mod doctor;

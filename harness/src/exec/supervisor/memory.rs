@@ -3,11 +3,11 @@
 //! A limit on address space would break programs that reserve more than they use, such as Java and
 //! the sanitizers, and making a cgroup needs rights. So the supervisor polls what is resident.
 
+use super::cgroup;
 use super::descendants::Task;
 use super::proc::{self, Status};
 use crate::control::HUGE_PAGE;
 use procfs::process::{MMPermissions, MemoryMap, MemoryMaps};
-use procfs::{Current, Meminfo};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -47,12 +47,10 @@ fn kernel_kills() -> Option<i64> {
 }
 
 impl Memory {
-    /// Without a `cap`, a trial may hold nine tenths of the memory, so that it is stopped with its
-    /// stacks captured before the kernel kills something.
+    /// Without a `cap`, a trial may hold nine tenths of the available memory, so that it is stopped with
+    /// its stacks captured before the kernel kills something.
     pub fn new(cap: Option<u64>) -> Self {
-        let available =
-            || Meminfo::current().map_or(u64::MAX, |machine| machine.mem_total + machine.swap_total);
-        Self { cap: cap.unwrap_or_else(|| available() / 10 * 9), kernel_kills: kernel_kills() }
+        Self { cap: cap.unwrap_or_else(|| cgroup::available_memory() / 10 * 9), kernel_kills: kernel_kills() }
     }
 
     pub fn usage(&self, tasks: &[Task]) -> Usage {

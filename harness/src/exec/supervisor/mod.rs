@@ -4,6 +4,7 @@
 //! all when its channel to the host closes. The host is the process that plans the trials.
 
 mod capture;
+mod cgroup;
 mod control;
 mod deadlock;
 mod descendants;

@@ -4,7 +4,7 @@
 //! Those are read in every trial, and the crate opens a folder for each process and thread first.
 
 use procfs::FromRead;
-use procfs::process::MemoryMaps;
+use procfs::process::{MemoryMaps, MountInfo, MountInfos};
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -23,6 +23,19 @@ pub fn mappings(tid: i32, name: &str) -> Option<MemoryMaps> {
     // The crate takes every path that begins with `/SYSV` for a System V segment, and panics on a short
     // one. A second slash keeps it a path, which compares equal to the original.
     MemoryMaps::from_read(read(tid, name)?.replace(" /SYSV", " //SYSV").as_bytes()).ok()
+}
+
+/// The mounts that this process sees.
+pub fn mounts() -> Vec<MountInfo> {
+    let mut mounts =
+        parse::<MountInfos>(std::process::id() as i32, "mountinfo").map_or(Vec::new(), |it| it.0);
+    // The crate leaves the kernel's escapes in the path.
+    let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", r"\")];
+    for mount in &mut mounts {
+        let path = mount.mount_point.to_string_lossy().into_owned();
+        mount.mount_point = escapes.iter().fold(path, |path, (from, to)| path.replace(from, to)).into();
+    }
+    mounts
 }
 
 /// The entries of a folder whose names are numbers.
