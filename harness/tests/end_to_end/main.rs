@@ -17,6 +17,7 @@ mod python;
 mod readme;
 mod report;
 mod resume;
+mod rights;
 mod run;
 mod specimens;
 mod support;

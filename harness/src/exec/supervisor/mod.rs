@@ -12,6 +12,7 @@ mod files;
 mod guardian;
 mod guest;
 mod memory;
+mod namespaces;
 mod opens;
 mod output;
 mod pauses;
@@ -98,7 +99,7 @@ fn serve(channel: &mut Channel) -> io::Result<()> {
 impl Supervisor {
     fn new(JobSetup { variant, target, swaps, job, shielded }: JobSetup) -> io::Result<Self> {
         let child_events = startup::detach()?;
-        startup::enter_namespaces(target.rules.no_network, &swaps)?;
+        namespaces::enter(target.rules.no_network, &swaps)?;
         std::env::set_current_dir(&target.folder).map_err(|error| {
             io::Error::other(format!("cannot enter {}: {error}", target.folder.display()))
         })?;

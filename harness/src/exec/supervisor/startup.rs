@@ -1,23 +1,23 @@
-//! Sets the supervisor apart from the host, the terminal and the network.
+//! What a new supervisor does first: it detaches from the host and its terminal, and finds out what this
+//! machine allows.
 
 use super::ptrace;
-use crate::exec::{Abilities, Swap, host};
+use crate::exec::{Abilities, host};
 use crate::plan::alloc::Allocator;
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, unshare};
+use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::personality::{self, Persona};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, ForkResult, Pid};
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::{fs, io};
 
-/// A limit of one byte, unlike zero, also holds where cores are piped to a program.
+/// The size limit that turns core dumps off. Where cores are piped to a program, the kernel ignores a
+/// limit of zero but honours this one.
 const NO_CORE: u64 = 1;
 
-/// For a process that is about to crash, and may have raised its limit.
+/// Turns core dumps off for a process that is about to crash, in case it has raised its limit.
 pub fn forbid_core(pid: i32) {
     let (limit, mut old) =
         (libc::rlimit { rlim_cur: NO_CORE, rlim_max: NO_CORE }, libc::rlimit { rlim_cur: 0, rlim_max: 0 });
@@ -29,7 +29,8 @@ pub fn forbid_core(pid: i32) {
     }
 }
 
-/// Returns where to hear of children.
+/// Makes this process a supervisor under a guardian. Returns a descriptor that becomes readable when a
+/// child or a tracee changes state.
 pub fn detach() -> io::Result<SignalFd> {
     super::guardian::fork_supervisor()?;
     // When the machine runs out of memory, the kernel should take a target before anything else.
@@ -43,7 +44,8 @@ pub fn detach() -> io::Result<SignalFd> {
     Ok(SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
 }
 
-/// Then every pipe that a target waits on is its own, which deadlock detection relies on.
+/// Keeps the descriptors that came from the host away from targets. Every pipe that a target waits on
+/// is then its own, which deadlock detection relies on.
 fn close_inherited() -> io::Result<()> {
     for fd in super::proc::numbers_in("/proc/self/fd").into_iter().filter(|&fd| fd > 2) {
         // SAFETY: this only sets a flag, and fails for the descriptor that listed the folder.
@@ -52,67 +54,7 @@ fn close_inherited() -> io::Result<()> {
     fs::metadata("/proc/self/fd").map(drop).map_err(|_| io::Error::other("/proc must be mounted"))
 }
 
-/// Leaves the network if asked to, and takes a view of the files that has the swaps in it.
-pub fn enter_namespaces(no_network: bool, swaps: &[Swap]) -> io::Result<()> {
-    let mut wanted = CloneFlags::empty();
-    wanted.set(CloneFlags::CLONE_NEWNET, no_network);
-    wanted.set(CloneFlags::CLONE_NEWNS, !swaps.is_empty());
-    let furnish = || {
-        no_network.then(raise_loopback).transpose()?;
-        if swaps.is_empty() { Ok(()) } else { mount_swaps(swaps) }
-    };
-    let entered = match unshare(wanted) {
-        _ if wanted.is_empty() => Ok(()),
-        Ok(()) => furnish(),
-        Err(_) => enter_user_namespace(wanted).and_then(|()| furnish()).and_then(|()| drop_capabilities()),
-    };
-    let need = match swaps {
-        [] => "--no-network needs a network namespace",
-        _ => "standing one file in for another needs a mount namespace",
-    };
-    entered.map_err(|error| io::Error::other(format!("{need}, which this machine refuses: {error}")))
-}
-
-fn mount_swaps(swaps: &[Swap]) -> io::Result<()> {
-    const NONE: Option<&Path> = None;
-    // Or the mounts would spread to the namespace that this one was copied from.
-    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
-    for swap in swaps {
-        mount(Some(&swap.stand_in), &swap.original, NONE, MsFlags::MS_BIND, NONE)?;
-    }
-    Ok(())
-}
-
-/// The user keeps their own IDs there.
-fn enter_user_namespace(with: CloneFlags) -> io::Result<()> {
-    let (user, group) = (unistd::geteuid(), unistd::getegid());
-    unshare(CloneFlags::CLONE_NEWUSER | with)?;
-    fs::write("/proc/self/setgroups", "deny")?;
-    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
-    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
-}
-
-/// A target may not open the descriptors of a process that has more capabilities than itself.
-fn drop_capabilities() -> io::Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let (header, sets) = ([VERSION_3, 0], [0_u32; 6]);
-    // SAFETY: the arrays have the layout of the header and of two empty sets.
-    nix::errno::Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), sets.as_ptr()) })?;
-    Ok(())
-}
-
-fn raise_loopback() -> io::Result<()> {
-    let socket = std::os::unix::net::UnixDatagram::unbound()?;
-    // SAFETY: zeroes are a valid request, and the kernel only reads it.
-    let status = unsafe {
-        let mut request: libc::ifreq = std::mem::zeroed();
-        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-        request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK) as _;
-        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request)
-    };
-    Ok(nix::errno::Errno::result(status).map(drop)?)
-}
-
+/// The CPU that a job's pinned trials run on.
 pub fn cpu_for(job: usize) -> io::Result<usize> {
     let allowed = sched_getaffinity(Pid::from_raw(0))?;
     let cpus: Vec<_> = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
