@@ -19,6 +19,7 @@ mod report;
 mod resume;
 mod rights;
 mod run;
+mod semaphores;
 mod specimens;
 mod support;
 mod uv;

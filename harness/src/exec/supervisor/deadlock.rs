@@ -7,26 +7,34 @@
 use super::descendants::Task;
 use super::proc::{self, Status};
 use crate::exec::inspect::Process;
-use procfs::process::{FDTarget, MMPermissions, MMapPath, Syscall};
+use procfs::process::{FDTarget, MMPermissions, MMapPath, MemoryMap, Syscall};
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::DirEntryExt;
 
 /// The state of every thread if all are stuck, or `None` if any is awake or could be woken from outside.
 /// `suspended` holds the traced threads that were stopped by `SIGSTOP`, and not by the tracer.
-pub fn look(tasks: &[Task], suspended: &BTreeSet<i32>) -> Option<Vec<(Task, Status)>> {
+pub fn look(tasks: &[Task], suspended: &BTreeSet<i32>, snapshots: &[i32]) -> Option<Vec<(Task, Status)>> {
+    let mut shared = Vec::new();
     let asleep = |&task: &Task| {
         let status = Status::of(task.tid)?;
         let stuck = matches!(status.state, b'Z' | b'T')
             || status.state == b't' && suspended.contains(&task.tid)
-            || status.state == b'S' && waits_for_ever(task)? && !has_timer(task, &status);
+            || status.state == b'S' && waits_for_ever(task, &mut shared)? && !has_timer(task, &status);
         stuck.then_some((task, status))
     };
     let all: Vec<_> = tasks.iter().map(asleep).collect::<Option<_>>()?;
-    all.iter().any(|(_, status)| status.state != b'Z').then_some(all)
+    // A snapshot shares memory with its fork, but it is paused and wakes nobody.
+    let is_inside = |pid| snapshots.contains(&pid) || tasks.iter().any(|task| task.process == pid);
+    let is_stuck =
+        all.iter().any(|(_, status)| status.state != b'Z') && !is_open_to_others(&shared, is_inside);
+    is_stuck.then_some(all)
 }
 
 /// Whether a sleeping thread's system call has no time limit, and only the trial itself could end it.
-fn waits_for_ever(task: Task) -> Option<bool> {
+///
+/// For a futex in shared memory that is slow to decide, so its mapping is added to `shared` instead.
+fn waits_for_ever(task: Task, shared: &mut Vec<MemoryMap>) -> Option<bool> {
     let Syscall::Blocked { syscall_number: number, argument_registers, .. } =
         proc::parse(task.tid, "syscall")?
     else {
@@ -36,7 +44,12 @@ fn waits_for_ever(task: Task) -> Option<bool> {
     Some(match number {
         libc::SYS_futex => {
             let private = second as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
-            fourth == 0 && (private || !is_in_named_memory(task, first)?)
+            if fourth == 0 && !private {
+                let mut mappings = proc::mappings(task.tid, "maps")?.into_iter();
+                let mapping = mappings.find(|it| (it.address.0..it.address.1).contains(&first))?;
+                shared.extend(Some(mapping).filter(|it| it.perms.contains(MMPermissions::SHARED)));
+            }
+            fourth == 0
         }
         libc::SYS_wait4 | libc::SYS_waitid => true,
         libc::SYS_read | libc::SYS_readv | libc::SYS_write | libc::SYS_writev => {
@@ -62,13 +75,33 @@ fn polls_only_pipes(task: Task, array: u64, count: u64) -> bool {
     (1..1024).contains(&count) && (0..count).all(is_own)
 }
 
-/// Whether a process outside the trial could map the same memory.
-fn is_in_named_memory(task: Task, address: u64) -> Option<bool> {
-    let mut mappings = proc::mappings(task.tid, "maps")?.into_iter();
-    let mapping = mappings.find(|mapping| (mapping.address.0..mapping.address.1).contains(&address))?;
-    let MMapPath::Path(path) = &mapping.pathname else { return Some(false) };
-    let (path, shared) = (path.to_string_lossy(), mapping.perms.contains(MMPermissions::SHARED));
-    Some(shared && (!path.ends_with("(deleted)") || path.contains("/SYSV")))
+/// Whether a process outside the trial has mapped any of this shared memory, or could still open it.
+fn is_open_to_others(shared: &[MemoryMap], is_inside: impl Fn(i32) -> bool) -> bool {
+    let mut unlinked = Vec::new();
+    for mapping in shared {
+        let MMapPath::Path(path) = &mapping.pathname else { continue };
+        let name = path.to_string_lossy();
+        // This is anonymous memory, which is shared only by forking.
+        if name == "/dev/zero (deleted)" {
+            continue;
+        }
+        // `sem_open` maps a new semaphore under a temporary name, links it to the real one, and deletes
+        // the first. So a file that shows as deleted may still have a name in the same folder.
+        let mut siblings = path.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
+        if !name.ends_with(" (deleted)")
+            || name.starts_with("//SYSV")
+            || siblings.any(|it| it.ino() == mapping.inode)
+        {
+            return true;
+        }
+        unlinked.push((mapping.dev, mapping.inode));
+    }
+    // Another process may have mapped the file before it lost its name, or have been sent a descriptor.
+    let maps_one = |pid| {
+        proc::mappings(pid, "maps")
+            .is_some_and(|all| all.iter().any(|it| unlinked.contains(&(it.dev, it.inode))))
+    };
+    !unlinked.is_empty() && proc::numbers_in("/proc").into_iter().filter(|&pid| !is_inside(pid)).any(maps_one)
 }
 
 /// Whether a timer's signal may yet wake the thread. The `procfs` crate does not read `timers`.

@@ -307,8 +307,8 @@ impl<'a> Watch<'a> {
         }
         let tasks = self.tasks();
         self.tracer.notice(&tasks);
-        if let Some(first) = deadlock::look(&tasks, &self.tracer.suspended)
-            && deadlock::look(&self.tasks(), &self.tracer.suspended) == Some(first)
+        if let Some(first) = deadlock::look(&tasks, &self.tracer.suspended, &self.snapshots)
+            && deadlock::look(&self.tasks(), &self.tracer.suspended, &self.snapshots) == Some(first)
             // A parent learns that a traced child has ended only after the tracer has collected that
             // status, so it may be waiting for the supervisor.
             && !ptrace::has_status()
