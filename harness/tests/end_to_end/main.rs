@@ -20,6 +20,7 @@ mod resume;
 mod rights;
 mod run;
 mod semaphores;
+mod shared_memory;
 mod specimens;
 mod support;
 mod uv;

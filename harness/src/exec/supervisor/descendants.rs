@@ -27,6 +27,20 @@ fn own_children(spared: &[i32]) -> Vec<i32> {
 pub fn tasks(root: i32, snapshots: &[i32]) -> Vec<Task> {
     let mut processes = vec![root];
     processes.extend(own_children(snapshots).into_iter().filter(|&child| child != root));
+    tasks_from(processes)
+}
+
+/// Lists every descendant but the `spared` children and their own descendants.
+pub fn processes(spared: &[i32]) -> Vec<i32> {
+    main_threads(&tasks_from(own_children(spared)))
+}
+
+/// The processes that these threads belong to.
+pub fn main_threads(tasks: &[Task]) -> Vec<i32> {
+    tasks.iter().filter(|task| task.tid == task.process).map(|task| task.process).collect()
+}
+
+fn tasks_from(mut processes: Vec<i32>) -> Vec<Task> {
     let mut tasks = Vec::new();
     let mut next = 0;
     while let Some(&process) = processes.get(next) {

@@ -3,7 +3,7 @@
 //! A target can easily signal its own parent, which is the supervisor. The guardian continues a stopped
 //! supervisor, and inherits and ends the processes that a dead one leaves.
 
-use super::descendants;
+use super::cleanup;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{self, ForkResult};
@@ -29,6 +29,6 @@ pub fn fork_supervisor() -> io::Result<()> {
     }
     // The host learns that the supervisor is gone when this process closes the channel by exiting, so the
     // processes must be ended first.
-    descendants::end_all_but(&[]);
+    cleanup::end_all_but(&[]);
     std::process::exit(0)
 }

@@ -5,6 +5,7 @@
 
 mod capture;
 mod cgroup;
+mod cleanup;
 mod control;
 mod deadlock;
 mod descendants;
@@ -68,7 +69,7 @@ pub fn main() -> i32 {
     let mut channel = Channel::new(unsafe { UnixStream::from_raw_fd(0) });
     // An error here means that the host has gone away, so there is nobody to report it to.
     let status = serve(&mut channel).map_or(2, |()| 0);
-    descendants::end_all_but(&[]);
+    cleanup::end_all_but(&[]);
     status
 }
 

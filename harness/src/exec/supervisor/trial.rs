@@ -2,9 +2,10 @@
 
 mod watch;
 
+use super::output::{Capture, Pipes};
 use super::snapshot::{Server, Snapshot};
 use super::spawn::{self, Child};
-use super::{Supervisor, descendants, memory, output::Pipes, proc, sites};
+use super::{Supervisor, cleanup, memory, proc, sites};
 use crate::control;
 use crate::exec::channel::{Channel, Order};
 use crate::exec::recipe::Recipe;
@@ -36,13 +37,13 @@ impl Supervisor {
             Mode::Start | Mode::Debug => self.start(request, None, channel),
             Mode::Snapshot { slot, .. } => {
                 self.snapshots.remove(&slot);
-                descendants::end_all_but(&self.snapshot_pids());
+                cleanup::end_all_but(&self.snapshot_pids());
                 self.start(request, Some((slot, Server::new()?)), channel)
             }
             Mode::Fork { slot, .. } => self.fork(request, slot, channel),
             Mode::Retire => {
                 self.snapshots.clear();
-                descendants::end_all_but(&[]);
+                cleanup::end_all_but(&[]);
                 Ok(bare(End::Void(Void::Cancelled)))
             }
             Mode::Busy => {
@@ -102,12 +103,14 @@ impl Supervisor {
         let mut spared = self.snapshot_pids();
         if let Ok(Observed { end: End::Paused { pid }, .. }) = watched {
             spared.push(pid);
+        } else {
+            cleanup::remove_openmp_registration(child.pid);
         }
         // The child uses memory that `child` owns until it calls `exec`. So even after an error it must be
         // ended before this function returns.
-        descendants::end_all_but(&spared);
+        cleanup::end_all_but(&spared);
         let is_traced = watched.as_ref().is_ok_and(|observed| observed.tracer.follows(child.pid));
-        let outcome = self.report(request, child.exec_error().map_or(watched, Err)?, &outputs)?;
+        let outcome = self.report(request, child.exec_error().map_or(watched, Err)?)?;
         if let (End::Paused { pid }, Some((slot, server))) = (outcome.end, server) {
             self.snapshots.insert(slot, Snapshot { pid, server, outputs, is_traced, forks: 0 });
         }
@@ -135,14 +138,17 @@ impl Supervisor {
         snapshot.order_fork()?;
         let observed = Watch::fork(self, request, &snapshot).run(channel)?;
         cpus.inspect(|cpus| _ = sched_setaffinity(parent, cpus));
+        cleanup::remove_openmp_registration(observed.root);
         let survives = observed.end != End::Void(Void::SnapshotLost) && observed.root_has_ended;
         let left_nothing = survives && snapshot.is_traced && !observed.tracer.concurrent;
         if !left_nothing {
             let mut spared = self.snapshot_pids();
             spared.extend(survives.then_some(snapshot.pid));
-            descendants::end_all_but(&spared);
+            cleanup::end_all_but(&spared);
+            // What a resource tracker printed meanwhile must not pass for the next fork's output.
+            Capture::default().finish(&snapshot.outputs, &self.patterns);
         }
-        let outcome = self.report(request, observed, &snapshot.outputs);
+        let outcome = self.report(request, observed);
         if survives {
             self.snapshots.insert(slot, snapshot);
         }
@@ -150,9 +156,8 @@ impl Supervisor {
     }
 
     /// Puts together what the event loop, the shim and the agent saw of a trial that has ended.
-    fn report(&mut self, request: &Request, observed: Observed, outputs: &Pipes) -> io::Result<Outcome> {
-        let Observed { mut end, root, tracer, mut capture, threads, elapsed, .. } = observed;
-        capture.finish(outputs, &self.patterns);
+    fn report(&mut self, request: &Request, observed: Observed) -> io::Result<Outcome> {
+        let Observed { mut end, root, tracer, capture, threads, elapsed, .. } = observed;
         let crashes =
             tracer.crashes.into_iter().map(|(process, crash)| Crash { in_child: process != root, ..crash });
         let crashes: Vec<_> = crashes.collect();

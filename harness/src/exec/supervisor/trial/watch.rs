@@ -10,7 +10,7 @@ use crate::exec::supervisor::ptrace::{self, Resume, Status};
 use crate::exec::supervisor::snapshot::{Server, Snapshot};
 use crate::exec::supervisor::spawn::{self, Child};
 use crate::exec::supervisor::tracer::{StopContext, Tracer};
-use crate::exec::supervisor::{Supervisor, capture, deadlock};
+use crate::exec::supervisor::{Supervisor, capture, cleanup, deadlock};
 use crate::exec::{End, Mode, Request, Stop, Thread, Void};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use std::io;
@@ -126,6 +126,7 @@ impl<'a> Watch<'a> {
         loop {
             if let Some((end, at)) = self.end.filter(|(_, at)| !self.awaits_status() || at.elapsed() > GRACE)
             {
+                self.capture.finish(self.outputs, &self.supervisor.patterns);
                 let Self { root, root_has_ended, tracer, capture, threads, .. } = self;
                 return Ok(Observed {
                     end,
@@ -280,7 +281,7 @@ impl<'a> Watch<'a> {
     fn finish(&mut self, end: End) {
         self.end.get_or_insert((end, Instant::now()));
         if self.root != 0 && !self.root_has_ended && !matches!(end, End::Paused { .. }) {
-            descendants::kill_group(self.root);
+            cleanup::cut_short(self.root, &self.snapshots);
         }
     }
 
