@@ -109,7 +109,7 @@ pub(super) fn screen(engine: &mut Engine, case: &Case, variant: &Arc<Variant>) -
             "its plan needs {}, which is not installed",
             allocator.library()
         )));
-    } else if !can.trace && case.target.obstacle.is_none() && plan.needs().tracer {
+    } else if !can.trace && case.target.obstacle.is_none() && plan.timing.needs_tracer() {
         return Err(Halt::CannotRun("its plan needs ptrace, which is refused here".into()));
     }
     let mut screen =

@@ -22,7 +22,7 @@ const MOST_ROUNDS: u64 = 10;
 pub fn all(domain: &Domain, failing: &Plan) -> Vec<Plan> {
     let holding = |sites: Vec<Site>| {
         let delays = sites.into_iter().map(|site| Delay { site, visit: None, micros: HOLD_MICROS });
-        Plan::default().changed(|plan| plan.timing.delays = delays.take(crate::board::MAX_DELAYS).collect())
+        Plan::default().changed(|plan| plan.timing.delays = delays.take(crate::control::MAX_DELAYS).collect())
     };
     let at = |point| domain.known.sites.keys().filter(|site| site.point == point).cloned().collect();
     let mut plans = vec![Plan::default()];

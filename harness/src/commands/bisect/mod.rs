@@ -231,7 +231,7 @@ impl<'a> Row<'a> {
             Err(reason) => return Ok(Err(reason)),
         };
         // A second visit with the same plans would be no new evidence.
-        self.options.seed = crate::board::mix(self.options.seed.wrapping_add(1));
+        self.options.seed = crate::control::mix(self.options.seed.wrapping_add(1));
         let settings = self.options.settings_to_judge(&current.case)?;
         let settings = Settings { serial: settings.serial || self.serial, ..settings };
         let mut engine = self.options.engine(&current.case.target, settings, self.observer)?;
