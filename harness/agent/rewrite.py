@@ -1,0 +1,199 @@
+"""Proposes smaller versions of a Python program, without running it.
+
+Reads one JSON request on each line of stdin, and answers each with one line on stdout.
+
+`{"start": {...}}` gives the program and how it fails, and is answered with `{"program": P}`:
+
+    script            the text of the script
+    folder            where its local modules are, or null
+    failing           the failing stack as [file, line] pairs, innermost first; the script is ""
+    pinned            the lines at which the plan pauses a thread
+    check_is_guarded  whether the caller itself makes sure that a cut has made no bug of its own
+    concurrent        whether the failure involves threads
+    exception         optional: the name of the exception that the program ends with
+    argv              optional: the script's arguments, without its own name
+
+`{"next": {"count": N, "rejected": [ID, ...]}}` is answered with `{"candidates": [P, ...]}`:
+at most N programs, each one change away from the current one. None means that no more will come.
+
+`{"accept": ID}` makes any program that was offered the current one, and is answered with `{}`.
+
+A program P is `{"id", "steps", "origins", "modules": {file: {"text", "origins"}}}`. `steps` is
+as in `outline.py`. `origins` gives for each line the line of the started file that it comes
+from, or 0. `modules` has the local modules that differ from those on disk.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import tokenize
+import warnings
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+from outline import outline
+from rewrite_code import Unfit
+from rewrite_guards import Failure, protect
+from rewrite_names import Index, imported_file
+from rewrite_search import Memory, Proposal, Search, is_sound
+from rewrite_tree import Program, Reader, Role, render, size, walk
+
+LARGEST_MODULE = 200_000
+UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError, Unfit)
+
+
+class Offer(NamedTuple):
+    key: Hashable
+    program: Program
+    # The hash of its texts, since different changes may lead to the same program.
+    digest: int
+    is_retry: bool = False
+
+
+def read_module(folder: str, file: str) -> str:
+    path = os.path.join(folder, file)
+    # A package or a built-in module of the same name is what the import finds.
+    name = file[: -len(".py")]
+    shadowed = os.path.exists(os.path.join(folder, name, "__init__.py")) or name in sys.builtin_module_names
+    if shadowed or not name.isidentifier() or os.path.getsize(path) > LARGEST_MODULE:
+        raise Unfit
+    with tokenize.open(path) as source:
+        text = source.read()
+    compile(text, "", "exec", dont_inherit=True)
+    return text
+
+
+def load(start: dict[str, Any]) -> tuple[dict[str, str], Program]:
+    """The text and the tree of the script, and of each local module that it imports."""
+    texts = {"": start["script"].lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")}
+    program: Program = {}
+    files = [""]
+    for file in files:
+        with contextlib.suppress(*UNREADABLE):
+            texts[file] = read_module(start["folder"], file) if file else texts[""]
+            program[file] = Reader(texts[file], roles_in(start, file)).block()
+            imported = dict.fromkeys(map(imported_file, walk(program[file])))
+            files += [name for name in imported if name and name not in files and start.get("folder")]
+    # Which frame is the innermost local one is known only now that all local files are.
+    for file, line in [frame for frame in start.get("failing", ()) if frame[0] in program][:1]:
+        roles = roles_in(start, file)
+        roles[line] |= Role.FAILS
+        program[file] = Reader(texts[file], roles).block()
+    return texts, program
+
+
+def roles_in(start: dict[str, Any], file: str) -> dict[int, Role]:
+    roles: dict[int, Role] = {}
+    for field, role in (("failing", Role.STACK), ("pinned", Role.PINNED)):
+        for line in (line for name, line in start.get(field, ()) if name == file):
+            roles[line] = roles.get(line, Role.NONE) | role
+    return roles
+
+
+class Session:
+    """The programs that have been offered since the start, and which is the current one."""
+
+    def __init__(self, start: dict[str, Any]) -> None:
+        self._failure = Failure(
+            exception=start.get("exception") or "",
+            check_is_guarded=bool(start.get("check_is_guarded")),
+            concurrent=bool(start.get("concurrent")),
+            argv=tuple(start.get("argv") or ()),
+        )
+        self._texts, program = load(start)
+        # A script that cannot be read as a tree is left as it is.
+        self._offers = [Offer("start", protect(program, self._failure) if "" in program else {}, 0)]
+        self._memory = Memory()
+        self._accepted: set[int] = set()
+        self._rejected: set[int] = set()
+        self._proposals: Iterator[tuple[Proposal, dict[str, object], int]] = iter(())
+        self._held: list[tuple[Proposal, dict[str, object], int]] = []
+        self.accept(0)
+
+    def started(self) -> dict[str, object]:
+        text = self._texts[""]
+        lines = text.count("\n") + (not text.endswith("\n"))
+        return {"id": 0, "steps": steps_of(text), "origins": list(range(1, lines + 1)), "modules": {}}
+
+    def accept(self, number: int) -> None:
+        self._accepted.add(number)
+        self._proposals, self._held = self._fresh(number), []
+
+    def next(self, count: int, rejected: list[int]) -> list[dict[str, object]]:
+        for number in rejected:
+            offer = self._offers[number]
+            self._rejected.add(offer.digest)
+            self._memory.reject(offer.key, for_good=number in self._accepted)
+        candidates: list[dict[str, object]] = []
+        while len(candidates) < count:
+            found = self._held.pop() if self._held else next(self._proposals, None)
+            if not found:
+                break
+            proposal, described, digest = found
+            # A second try is wasted on a program that a first try is about to replace.
+            if proposal.is_retry and candidates and not self._offers[-1].is_retry:
+                self._held.append(found)
+                break
+            candidates.append({"id": len(self._offers), **described})
+            self._offers.append(Offer(proposal.key, proposal.program, digest, proposal.is_retry))
+        return candidates
+
+    def _fresh(self, current: int) -> Iterator[tuple[Proposal, dict[str, object], int]]:
+        """The proposals that are smaller, sound and not yet known, each with its description and digest."""
+        program = self._offers[current].program
+        if not program:
+            return
+        before, limit = Index(program), size(program)
+        seen = {hash(tuple(sorted((file, self._texts[file]) for file in program)))}
+        for proposal in Search(program, self._failure, self._memory).proposals():
+            after = Index(proposal.program)
+            # The started program still has its comments, so its bare tree is smaller too.
+            measure = size(after.program)
+            if measure > limit or (measure == limit and (current or proposal.key != "layout")):
+                continue
+            lines = {file: render(body) for file, body in after.program.items()}
+            texts = {file: "".join(line + "\n" for line, _ in found) for file, found in lines.items()}
+            digest = hash(tuple(sorted(texts.items())))
+            if digest in seen or digest in self._rejected or not is_sound(after, before):
+                continue
+            seen.add(digest)
+            try:
+                for text in texts.values():
+                    compile(text, "", "exec", dont_inherit=True)
+            except UNREADABLE:
+                continue
+            origins = {file: [origin for _, origin in found] for file, found in lines.items()}
+            changed = (file for file in texts if file and texts[file] != self._texts[file])
+            modules = {file: {"text": texts[file], "origins": origins[file]} for file in changed}
+            described = {"steps": steps_of(texts[""]), "origins": origins[""], "modules": modules}
+            yield proposal._replace(program=after.program), described, digest
+
+
+def steps_of(text: str) -> object:
+    found: Any = outline(text, sys.maxsize)
+    return found["outline"]["steps"]
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    session = None
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        reply: dict[str, object] = {}
+        if "start" in request:
+            session = Session(request["start"])
+            reply["program"] = session.started()
+        elif session is None:
+            sys.exit("the first request must be `start`")
+        elif "next" in request:
+            reply["candidates"] = session.next(request["next"]["count"], request["next"].get("rejected", []))
+        else:
+            session.accept(request["accept"])
+        print(json.dumps(reply), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""Replaces a compound statement by one of its blocks."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from rewrite_code import Unfit, assignment, dotted, is_constant, require
+from rewrite_guards import Failure, holds_lock
+from rewrite_names import MAIN_TEST, Index
+from rewrite_tree import Body, Change, Node, Program, Role, edited, walk
+
+# Trying more items than this is left to the changes that shorten the list.
+MOST_ITEMS = 3
+
+
+def replace_by(index: Index, node: Node, body: Body) -> Program:
+    kept = set(walk(body))
+    require(not node.role & Role.ANCHORED)
+    require(not any(n.role for n in walk(node.body + node.clauses) if n not in kept and not n.code.is_header))
+    return edited(index.program, {node.id: body})
+
+
+def unwrap_certain(index: Index, failure: Failure) -> Iterator[Change]:
+    """Conditions whose value is known, and loops that run once."""
+    for node in index.nodes:
+        tree = node.code.tree
+        if MAIN_TEST.fullmatch(node.code.text):
+            taken = not index.file[node]
+        elif node.role & Role.DECIDES:
+            continue
+        elif node.code.kind == "if" and isinstance(tree, ast.If) and known_truth(tree.test) is not None:
+            taken = bool(known_truth(tree.test))
+        else:
+            if isinstance(tree, ast.For) and len(getattr(tree.iter, "elts", ())) == 1:
+                yield Change(("item", node.id, 0), partial(unwrap_for, index, node, 0))
+            continue
+        yield Change(("branch", node.id, taken), partial(unwrap_if, index, node, taken))
+
+
+def known_truth(test: ast.expr) -> bool | None:
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        inner = known_truth(test.operand)
+        return None if inner is None else not inner
+    return bool(test.value) if isinstance(test, ast.Constant) else None
+
+
+def unwrap_likely(index: Index, failure: Failure) -> Iterator[Change]:
+    """The branches and `try` blocks that the failing stack is known to have entered."""
+    for node in index.nodes:
+        if node.code.kind in ("if", "try") and not node.role & (Role.GUARDED | Role.STACK):
+            entered = any(inner.role & Role.STACK for inner in walk(node.body))
+            # In a loop, earlier rounds may have gone another way.
+            if entered and not index.in_loop(node):
+                yield Change(("branch", node.id, True), partial(unwrap_if, index, node, True))
+
+
+def unwrap(index: Index, failure: Failure) -> Iterator[Change]:
+    for node in index.nodes:
+        kind = node.code.kind
+        if node.role & (Role.GUARDED | Role.STACK):
+            continue
+        if kind in ("if", "try", "while"):
+            yield Change(("branch", node.id, True), partial(unwrap_if, index, node, True))
+        if kind == "if" and node.clauses:
+            yield Change(("branch", node.id, False), partial(unwrap_if, index, node, False))
+        elif kind == "with" and not (failure.concurrent and holds_lock(index, node)):
+            yield Change(("with", node.id), partial(unwrap_with, index, node))
+        elif kind == "for":
+            items = getattr(getattr(node.code.tree, "iter", None), "elts", [None])
+            for number in range(min(len(items), MOST_ITEMS)):
+                yield Change(("item", node.id, number), partial(unwrap_for, index, node, number))
+        elif kind == "match":
+            for case in node.body:
+                yield Change(("case", case.id), partial(replace_by, index, node, case.body))
+
+
+def without_jumps(node: Node) -> Body:
+    """The body of a loop that is to run once. Any other jump in it is refused by the compiler."""
+    body = node.body
+    ends = body and isinstance(body[-1].code.tree, (ast.Break, ast.Continue))
+    return body[:-1] if ends and node.code.kind in ("for", "while") else body
+
+
+def unwrap_if(index: Index, node: Node, taken: bool) -> Program:
+    if taken:
+        later = [c for c in node.clauses if node.code.kind == "try" and c.code.kind != "except"]
+        return replace_by(index, node, without_jumps(node) + tuple(n for c in later for n in c.body))
+    if not node.clauses or node.clauses[0].code.kind == "else":
+        return replace_by(index, node, node.clauses[0].body if node.clauses else ())
+    first = node.clauses[0]
+    promoted = first.retext(first.code.text[len("el") :])
+    return replace_by(
+        index, node, (Node(promoted.code, first.origins, first.role, first.body, node.clauses[1:]),)
+    )
+
+
+def binding(node: Node, target: ast.expr, value: str) -> Node:
+    start, end = node.code.span(target)
+    return node.derive(f"{node.code.text[start:end]} = {value}")
+
+
+def unwrap_with(index: Index, node: Node) -> Program:
+    head = []
+    for item in getattr(node.code.tree, "items", ()):
+        if item.optional_vars and any(index.readers.get(variable) for variable in index.writes[node]):
+            # Entering these gives something other than the object itself.
+            require(not any(word in node.code.text for word in ("TemporaryDirectory", "closing", "patch")))
+            head.append(binding(node, item.optional_vars, node.code.source(item.context_expr)))
+    return replace_by(index, node, (*head, *node.body))
+
+
+def unwrap_for(index: Index, node: Node, number: int) -> Program:
+    tree, code = node.code.tree, node.code
+    if not isinstance(tree, ast.For):
+        raise Unfit
+    body, items = without_jumps(node), tree.iter
+    if not any(index.readers.get(variable) for variable in index.writes[node]):
+        require(number == 0)
+        return replace_by(index, node, body)
+    if isinstance(items, (ast.List, ast.Tuple)):
+        value = code.source(items.elts[number])
+    elif isinstance(items, ast.Call) and dotted(items.func) == "range":
+        value = code.source(items.args[0]) if len(items.args) > 1 else "0"
+    else:
+        # `next(iter(items))` is no shorter than the loop, so only a list is worth indexing.
+        binders = index.binders.get(index.resolve(node, dotted(items)), [])
+        found = assignment(binders[0].code) if len(binders) == 1 else None
+        require(found and (isinstance(found[1], (ast.List, ast.ListComp)) or is_constant(found[1])))
+        value = f"{dotted(items)}[0]"
+    return replace_by(index, node, (binding(node, tree.target, value), *body))

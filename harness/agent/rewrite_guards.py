@@ -1,0 +1,158 @@
+"""Keeps a cut from making a bug of its own.
+
+A check fails just as well when the work that it checks is gone, and a program races just
+as well without its locks. Such a repro would go on failing after the real bug is fixed.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from rewrite_code import callee, statement_call
+from rewrite_names import MAIN_TEST, Index
+from rewrite_slice import JUMPS, SYNCHRONISES, WAITS, Slice, after_failure, is_noise
+from rewrite_tree import Node, Program, Role, edited
+
+STOPS = re.compile(r"(sys\.)?exit|quit|os\.(_exit|abort|kill)|signal\.raise_signal|.*\.(fail|assert\w+)")
+# Errors that the lack of a deleted statement causes just as well as the bug does.
+WANT_OF_DATA = re.compile(
+    r"(.*\.)?((Key|Index|Lookup|Attribute|Name|UnboundLocal|FileNotFound|ZeroDivision|Statistics|EOF)Error"
+    r"|Stop(Async)?Iteration|Empty)"
+)
+LOCK_LIKE = re.compile(r"lock|mutex|sem|cond|guard|\b_?(cv|mu)\b", re.IGNORECASE)
+LOCK_TYPES = {"Lock", "RLock", "Condition", "Semaphore", "BoundedSemaphore", "allocate_lock"}
+# Leaving the `with` block of one of these waits for its workers.
+POOL_LIKE = re.compile(r"Executor|Pool|TaskGroup")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What the caller knows about how the program fails."""
+
+    exception: str
+    check_is_guarded: bool
+    concurrent: bool
+    argv: tuple[str, ...]
+
+
+def stops(index: Index, node: Node) -> bool:
+    call = statement_call(node.code)
+    return call is not None and bool(STOPS.fullmatch(index.full_name(node, call.func)))
+
+
+def is_check(index: Index, node: Node) -> bool:
+    return isinstance(node.code.tree, (ast.Assert, ast.Raise)) or stops(index, node)
+
+
+def deciders(index: Index, node: Node) -> Iterator[Node]:
+    """The conditions, loops, handlers and earlier jumps that decide whether `node` is reached."""
+    path = [node, *index.enclosing(node)]
+    for inner, outer in zip(path, path[1:]):
+        kind = outer.code.kind
+        transparent = kind == "with" or (kind == "try" and inner in outer.body)
+        if not transparent and not MAIN_TEST.fullmatch(outer.code.text):
+            yield outer
+    for inner in path:
+        siblings = index.siblings(inner)
+        for earlier in siblings[: siblings.index(inner)]:
+            if earlier.code.kind in ("elif", "except", "case"):
+                yield earlier
+            for jump in () if earlier.code.name else (earlier, *earlier.own()):
+                if isinstance(jump.code.tree, JUMPS) or stops(index, jump):
+                    yield jump
+                    yield from (outer for outer in index.enclosing(jump) if outer not in path)
+
+
+def with_role(program: Program, nodes: Iterable[Node], role: Role) -> Program:
+    return edited(program, {node.id: [replace(node, role=node.role | role)] for node in nodes})
+
+
+def protect(program: Program, failure: Failure) -> Program:
+    """Mark the statements that the failing statement's meaning depends on."""
+    index = Index(program)
+    checks = any(node.role & Role.FAILS and is_check(index, node) for node in index.nodes)
+    if checks:
+        found = [d for node in index.nodes if node.role & Role.STACK for d in deciders(index, node)]
+        found += [node for node in index.nodes if node.role & Role.FAILS]
+        # A check that runs before the threads have finished fails without any race.
+        found += waits(index) if failure.concurrent else []
+        index = Index(with_role(index.program, found, Role.DECIDES))
+    if failure.check_is_guarded or not (checks or WANT_OF_DATA.fullmatch(failure.exception)):
+        return index.program
+    roots = [node for node in index.nodes if node.role & (Role.FAILS | Role.DECIDES)]
+    if failure.concurrent:
+        roots += waits(index)
+    skipped = after_failure(index) | {node for node in index.nodes if is_noise(index, node)}
+    feeding = Slice(index, roots, wide=True, skipped=skipped).nodes
+    return with_role(index.program, (node for node in feeding if not node.code.is_import), Role.FEEDS)
+
+
+def waits(index: Index) -> list[Node]:
+    """The statements before the failing one that wait for other threads."""
+    late = after_failure(index)
+    return [n for n in index.nodes if n not in late and any(map(is_wait, n.code.calls))]
+
+
+def is_wait(call: ast.Call) -> bool:
+    if callee(call) == "join" and call.args:
+        # Strings and paths are joined too, but never with a number.
+        return isinstance(getattr(call.args[0], "value", None), (int, float))
+    return callee(call) in WAITS
+
+
+def synchronises(node: Node) -> bool:
+    return any(callee(call) in SYNCHRONISES for call in node.code.calls)
+
+
+def holds_lock(index: Index, node: Node) -> bool:
+    """Whether `node` is a `with` that takes a lock or waits for workers."""
+    if node.code.kind != "with":
+        return False
+    if LOCK_LIKE.search(node.code.text) or POOL_LIKE.search(node.code.text):
+        return True
+    binders = (b for variable in index.reads[node] for b in index.binders.get(variable, ()))
+    inner = (n for binder in binders for n in binder.walk())
+    named = all(not isinstance(item.context_expr, ast.Call) for item in getattr(node.code.tree, "items", ()))
+    return named or any(
+        synchronises(n) or n.code.kind == "with" or any(callee(c) in LOCK_TYPES for c in n.code.calls)
+        for n in inner
+    )
+
+
+def deletable(index: Index, wanted: list[Node], failure: Failure, *, attributes: bool = True) -> list[Node]:
+    """The parts of `wanted` that can go, given the roles and what the remaining statements read.
+
+    With `attributes`, the last binder of an attribute stays while one of that name is read.
+    """
+    gone = {inner for node in wanted for inner in node.walk()}
+    work = [node for node in index.nodes if node not in gone]
+
+    def restore(node: Node) -> None:
+        for outer in (node, *index.ancestors(node)):
+            # A definition that must stay is kept whole, since its body is cut on its own later.
+            back = list(outer.walk()) if outer.code.name and outer in gone else [outer]
+            work.extend(gone.intersection(back))
+            gone.difference_update(back)
+
+    for node in index.nodes:
+        orders_threads = failure.concurrent and synchronises(node) and index.scope[node] not in gone
+        if node in gone and (node.role or orders_threads):
+            restore(node)
+    while work:
+        node = work.pop()
+        for variable in index.reads[node]:
+            binders = [b for b in index.binders.get(variable, ()) if b is not node]
+            binders = [b for b in binders if not isinstance(b.code.tree, (ast.AugAssign, ast.Delete))]
+            if binders and (attributes or variable[0] is not None) and gone.issuperset(binders):
+                restore(binders[0])
+        for name in node.code.writes:
+            declaration = index.declared.get((index.scope[node], name))
+            if declaration:
+                restore(declaration)
+        importers = index.importers.get(index.file[node])
+        if importers and node.role & (Role.ANCHORED | Role.STACK) and gone.issuperset(importers):
+            restore(importers[0])
+    return [node for node in index.nodes if node in gone and index.parent[node] not in gone]

@@ -1,0 +1,142 @@
+"""Drives `agent/rewrite.py` as stressrun does, with an oracle that runs each candidate once."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+AGENT = Path(__file__).parents[2] / "agent"
+MODULES = [
+    *("outline_effects", "outline_order", "outline"),
+    *("rewrite_code", "rewrite_tree", "rewrite_names", "rewrite_slice", "rewrite_guards"),
+    *("rewrite_variables", "rewrite_functions", "rewrite_classes", "rewrite_argparse"),
+    *("rewrite_blocks", "rewrite_expressions", "rewrite_statements", "rewrite_search", "rewrite"),
+]
+LOADER = """
+import sys
+for name in sys.argv[2:]:
+    module = sys.modules[name] = type(sys)(name)
+    with open(f"{sys.argv[1]}/{name}.py", encoding="utf-8") as source:
+        exec(compile(source.read(), name + ".py", "exec"), vars(module))
+module.main()
+"""
+# Runs app.py with every new thread held for a moment at one line.
+PAUSING = """
+import sys, threading, time
+path, line = sys.argv.pop(1), int(sys.argv.pop(1))
+def trace(frame, event, arg):
+    if event == "line" and (frame.f_code.co_filename, frame.f_lineno) == (path, line):
+        time.sleep(0.03)
+    return trace
+threading.settrace(trace)
+exec(compile(open(path).read(), path, "exec"), {"__name__": "__main__"})
+"""
+
+
+class Server:
+    def __init__(self, script, **start):
+        command = [sys.executable, "-I", "-S", "-c", LOADER, str(AGENT), *MODULES]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        defaults = {
+            "folder": None,
+            "failing": [],
+            "pinned": [],
+            "check_is_guarded": True,
+            "concurrent": False,
+        }
+        self.program = self.ask(start={"script": script, **defaults, **start})["program"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.process.communicate()
+        assert self.process.returncode == 0
+
+    def ask(self, **request):
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+    def next(self, count=1, rejected=()):
+        return self.ask(next={"count": count, "rejected": list(rejected)})["candidates"]
+
+    def shrink(self, fails):
+        """The last program that `fails` accepts, and how many it was asked about."""
+        best, runs, rejected = self.program, 0, []
+        while found := self.next(1, rejected):
+            runs, rejected = runs + 1, [found[0]["id"]]
+            if fails(found[0]):
+                best, rejected = found[0], []
+                assert self.ask(accept=best["id"]) == {}
+        return best, runs
+
+
+def script_of(program):
+    return "".join(step["source"] + "\n" for step in program["steps"])
+
+
+def count_lines(*texts):
+    return sum(bool(line.strip()) for text in texts for line in text.split("\n"))
+
+
+def size_of(program):
+    return count_lines(script_of(program), *(module["text"] for module in program["modules"].values()))
+
+
+class Application:
+    """A folder with an app.py that fails. `pause` is the line at which to hold its threads."""
+
+    def __init__(self, folder, env=None, pause=None, argv=()):
+        self.folder, self.pause, self.argv = Path(folder), pause, list(argv)
+        self.env = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
+        self.script = (self.folder / "app.py").read_text(encoding="utf-8")
+        self.error, self.stack = self.run(self.script, {}, pause)
+
+    def run(self, script, modules, pause=None):
+        """How the program ends, and its local stack with the innermost frame first."""
+        with tempfile.TemporaryDirectory() as scratch:
+            for path in self.folder.glob("*.py"):
+                Path(scratch, path.name).write_bytes(path.read_bytes())
+            for name, text in {"app.py": script, **modules}.items():
+                Path(scratch, name).write_text(text, encoding="utf-8")
+            path = f"{scratch}/app.py"
+            entry = ["-c", PAUSING, path, str(pause)] if pause else [path]
+            command = [sys.executable, "-S", "-X", "faulthandler", *entry, *self.argv]
+            env = {**self.env, "TMPDIR": scratch}
+            try:
+                done = subprocess.run(
+                    command, cwd=scratch, env=env, capture_output=True, text=True, timeout=2, check=False
+                )
+            except subprocess.TimeoutExpired:
+                return "timeout", []
+        report = done.stderr.split("Traceback (most recent call last)")[-1]
+        frames = re.findall(rf'File "{re.escape(scratch)}/(\w+\.py)", line (\d+)', report)
+        stack = [["" if name == "app.py" else name, int(line)] for name, line in frames]
+        if done.returncode <= 0:
+            return done.returncode, stack
+        return report.strip().split("\n")[-1].split(":")[0], stack[::-1]
+
+    def fails(self, program):
+        modules = program["modules"]
+        pause = self.pause and program["origins"].index(self.pause) + 1
+        error, stack = self.run(script_of(program), {name: m["text"] for name, m in modules.items()}, pause)
+        if error != self.error or not stack:
+            return False
+        file, line = stack[0]
+        origins = modules[file]["origins"] if file in modules else None if file else program["origins"]
+        return [file, origins[line - 1] if origins else line] == self.stack[0]
+
+    def serve(self, **start):
+        return Server(
+            self.script,
+            folder=str(self.folder),
+            failing=self.stack,
+            pinned=[["", self.pause]] if self.pause else [],
+            concurrent=bool(self.pause),
+            exception=self.error if isinstance(self.error, str) else None,
+            argv=self.argv,
+            **start,
+        )
