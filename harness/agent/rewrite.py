@@ -28,6 +28,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import sys
 import tokenize
 import warnings
@@ -97,13 +98,14 @@ class Session:
     """The programs that have been offered since the start, and which is the current one."""
 
     def __init__(self, start: dict[str, Any]) -> None:
+        self._texts, program = load(start)
         self._failure = Failure(
+            words=frozenset(re.findall(r"\w+", " ".join(self._texts.values()))),
             exception=start.get("exception") or "",
             check_is_guarded=bool(start.get("check_is_guarded")),
             concurrent=bool(start.get("concurrent")),
             argv=tuple(start.get("argv") or ()),
         )
-        self._texts, program = load(start)
         # A script that cannot be read as a tree is left as it is.
         self._offers = [Offer("start", protect(program, self._failure) if "" in program else {}, 0)]
         self._memory = Memory()

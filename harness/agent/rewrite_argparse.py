@@ -10,12 +10,12 @@ import argparse
 import ast
 import contextlib
 import io
-import json
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from rewrite_code import Unfit, assignment, bracket, callee, dotted, require, statement_call
+from rewrite_expressions import written
 from rewrite_guards import Failure
 from rewrite_names import Index, Variable
 from rewrite_tree import Change, Edits, Node, Program, Role, edited
@@ -46,12 +46,10 @@ class Source:
         self.text = text
 
 
-def written(value: object) -> str:
-    if isinstance(value, Source):
-        return value.text
+def source_of(value: object) -> str:
     if isinstance(value, list):
-        return "[" + ", ".join(map(written, value)) + "]"
-    return json.dumps(value) if isinstance(value, str) and value.isascii() else ascii(value)
+        return "[" + ", ".join(map(source_of, value)) + "]"
+    return value.text if isinstance(value, Source) else written(value)
 
 
 def evaluate(node: Node, value: ast.expr, option: str | None = None) -> object:
@@ -90,7 +88,7 @@ def replace_parser(index: Index, site: Node, parse: ast.Call, argv: tuple[str, .
         # Declarations that are not literal can upset the parser in any way.
         raise Unfit from error
     require(all(r is site or r.id in edits for variable in objects for r in index.readers.get(variable, ())))
-    read = [f"{name}={written(value)}" for name, value in values.items() if index.readers.get((None, name))]
+    read = [f"{name}={source_of(value)}" for name, value in values.items() if index.readers.get((None, name))]
     edits[site.id] = [site.edit([(parse, bracket(constructor + "(", read, ")"))])]
     if "." not in constructor:
         edits[site.id] = [site.derive("from argparse import Namespace"), *edits[site.id]]

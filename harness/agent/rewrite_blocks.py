@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 import ast
+import csv
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from rewrite_code import Unfit, assignment, dotted, is_constant, require
+from rewrite_expressions import value_of, written
 from rewrite_guards import Failure, holds_lock
 from rewrite_names import MAIN_TEST, Index
 from rewrite_tree import Body, Change, Node, Program, Role, edited, walk
 
 # Trying more items than this is left to the changes that shorten the list.
-MOST_ITEMS = 3
+MOST_ITEMS = 5
+OPPOSITES = {
+    ast.In: "not in",
+    ast.NotIn: "in",
+    ast.Is: "is not",
+    ast.IsNot: "is",
+    ast.Eq: "!=",
+    ast.NotEq: "==",
+}
 
 
 def replace_by(index: Index, node: Node, body: Body) -> Program:
     kept = set(walk(body))
     require(not node.role & Role.ANCHORED)
-    require(not any(n.role for n in walk(node.body + node.clauses) if n not in kept and not n.code.is_header))
+    require(not any(n.role & ~Role.FEEDS for n in walk(node.body + node.clauses) if n not in kept))
     return edited(index.program, {node.id: body})
 
 
@@ -33,10 +45,40 @@ def unwrap_certain(index: Index, failure: Failure) -> Iterator[Change]:
         elif node.code.kind == "if" and isinstance(tree, ast.If) and known_truth(tree.test) is not None:
             taken = bool(known_truth(tree.test))
         else:
-            if isinstance(tree, ast.For) and len(getattr(tree.iter, "elts", ())) == 1:
+            if len(items_of(index, node)) == 1:
                 yield Change(("item", node.id, 0), partial(unwrap_for, index, node, 0))
             continue
         yield Change(("branch", node.id, taken), partial(unwrap_if, index, node, taken))
+
+
+def invert_conditions(index: Index, failure: Failure) -> Iterator[Change]:
+    for node in index.nodes:
+        tree, kinds = node.code.tree, [clause.code.kind for clause in node.clauses]
+        if isinstance(tree, ast.If) and not node.body and kinds == ["else"] and not node.role & Role.ANCHORED:
+            yield Change(("invert", node.id), partial(invert, index, node, tree.test))
+
+
+def invert(index: Index, node: Node, test: ast.expr) -> Program:
+    """Turn an `if` that has only an `else` block into one with the opposite test."""
+    source = node.code.source
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        text = source(test.operand)
+    elif isinstance(test, ast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in OPPOSITES:
+        left, right = (node.code.fitted(side, source(side)) for side in (test.left, test.comparators[0]))
+        text = f"{left} {OPPOSITES[type(test.ops[0])]} {right}"
+    else:
+        text = f"not ({source(test)})" if isinstance(test, (ast.BoolOp, ast.IfExp)) else f"not {source(test)}"
+    inverted = replace(node.retext(f"if {text}:"), body=node.clauses[0].body, clauses=())
+    return edited(index.program, {node.id: [inverted]})
+
+
+def only_gives_up(index: Index, node: Node) -> bool:
+    """Whether `node` is a `try` whose handlers end the way to the failure, so that they supply it nothing."""
+    on_the_way = any(sibling.role & Role.STACK for sibling in index.siblings(node))
+    endings = (ast.Raise, ast.Return) if on_the_way and not index.in_loop(node) else (ast.Raise,)
+    handlers = [c for c in node.clauses if c.code.kind == "except"]
+    gives_up = all(c.body and isinstance(c.body[-1].code.tree, endings) for c in handlers)
+    return node.code.kind == "try" and gives_up and not node.role & Role.DECIDES
 
 
 def known_truth(test: ast.expr) -> bool | None:
@@ -49,17 +91,45 @@ def known_truth(test: ast.expr) -> bool | None:
 def unwrap_likely(index: Index, failure: Failure) -> Iterator[Change]:
     """The branches and `try` blocks that the failing stack is known to have entered."""
     for node in index.nodes:
-        if node.code.kind in ("if", "try") and not node.role & (Role.GUARDED | Role.STACK):
+        if only_gives_up(index, node):
+            yield Change(("branch", node.id, True), partial(unwrap_if, index, node, True))
+        elif node.code.kind in ("if", "try") and not node.role & (Role.GUARDED | Role.STACK):
             entered = any(inner.role & Role.STACK for inner in walk(node.body))
             # In a loop, earlier rounds may have gone another way.
             if entered and not index.in_loop(node):
                 yield Change(("branch", node.id, True), partial(unwrap_if, index, node, True))
 
 
+def unwrap_unused(index: Index, failure: Failure) -> Iterator[Change]:
+    """The `with` blocks whose variable is no longer read."""
+    for node in index.nodes:
+        if node.code.kind == "with" and node.code.writes and not node.role:
+            unread = not any(index.readers.get(variable) for variable in index.writes[node])
+            if unread and not (failure.concurrent and holds_lock(index, node)):
+                yield Change(("with", node.id), partial(unwrap_with, index, node))
+
+
+def items_of(index: Index, node: Node) -> list[str]:
+    """The text of each item that a `for` loop goes through, where that is known."""
+    items = getattr(node.code.tree, "iter", None)
+    if not isinstance(items, ast.expr) or node.code.kind != "for":
+        return []
+    try:
+        if isinstance(items, (ast.List, ast.Tuple)):
+            require(not any(isinstance(item, ast.Starred) for item in items.elts))
+            return [node.code.source(item) for item in items.elts]
+        value = value_of(index, node, items)
+        # The order of a set is not the same in every run.
+        require(not isinstance(value, set))
+        return [written(item) for item in islice(value, MOST_ITEMS)]
+    except (Unfit, TypeError, ValueError, csv.Error):
+        return []
+
+
 def unwrap(index: Index, failure: Failure) -> Iterator[Change]:
     for node in index.nodes:
         kind = node.code.kind
-        if node.role & (Role.GUARDED | Role.STACK):
+        if node.role & (Role.GUARDED | Role.STACK) and not only_gives_up(index, node):
             continue
         if kind in ("if", "try", "while"):
             yield Change(("branch", node.id, True), partial(unwrap_if, index, node, True))
@@ -68,8 +138,8 @@ def unwrap(index: Index, failure: Failure) -> Iterator[Change]:
         elif kind == "with" and not (failure.concurrent and holds_lock(index, node)):
             yield Change(("with", node.id), partial(unwrap_with, index, node))
         elif kind == "for":
-            items = getattr(getattr(node.code.tree, "iter", None), "elts", [None])
-            for number in range(min(len(items), MOST_ITEMS)):
+            counts = "range" in node.code.reads
+            for number in range(1 if counts else min(len(items_of(index, node)) or 1, MOST_ITEMS)):
                 yield Change(("item", node.id, number), partial(unwrap_for, index, node, number))
         elif kind == "match":
             for case in node.body:
@@ -119,8 +189,9 @@ def unwrap_for(index: Index, node: Node, number: int) -> Program:
     if not any(index.readers.get(variable) for variable in index.writes[node]):
         require(number == 0)
         return replace_by(index, node, body)
-    if isinstance(items, (ast.List, ast.Tuple)):
-        value = code.source(items.elts[number])
+    known = items_of(index, node)
+    if known:
+        value = known[number]
     elif isinstance(items, ast.Call) and dotted(items.func) == "range":
         value = code.source(items.args[0]) if len(items.args) > 1 else "0"
     else:

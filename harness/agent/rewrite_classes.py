@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from rewrite_code import Unfit, assignment, callee, dotted, require
+from rewrite_code import Unfit, assignment, callee, dotted, is_constant, require
 from rewrite_functions import Inlining, call_at, decorators, fields, match_arguments
 from rewrite_guards import Failure
 from rewrite_names import Index
@@ -27,6 +27,9 @@ def dissolve_objects(index: Index, failure: Failure) -> Iterator[Change]:
             yield Change(("base", node.id), partial(merge_base, index, node))
         elif found and isinstance(found[1], ast.Call) and index.full_name(node, found[1].func) in NAMESPACES:
             yield Change(("namespace", node.id), partial(dissolve_namespace, index, node, found[1]))
+            for keyword in found[1].keywords:
+                change = partial(inline_option, index, node, found[1], keyword)
+                yield Change(("option", node.id, keyword.arg), change)
 
 
 def instance_name(index: Index, site: Node, call: ast.Call) -> str:
@@ -44,12 +47,29 @@ def dissolve_namespace(index: Index, site: Node, call: ast.Call) -> Program:
     return scatter(edited(index.program, {site.id: [site, *stores]}), site.id, None)
 
 
+def inline_option(index: Index, site: Node, call: ast.Call, keyword: ast.keyword) -> Program:
+    """Write out one value of a namespace that cannot be dissolved, since it is passed around."""
+    variable = index.resolve(site, instance_name(index, site, call))
+    require(keyword.arg and not index.binders.get((None, keyword.arg)) and not index.reflects)
+    edits: Edits = {site.id: [site.edit([(call, site.code.call_without(call, [keyword]))])]}
+    for reader, place in index.uses((None, keyword.arg or "")):
+        require(index.resolve(reader, dotted(getattr(place, "value", None))) == variable)
+        require(reader.id not in edits and (is_constant(keyword.value) or dotted(keyword.value)))
+        first = dotted(keyword.value).partition(".")[0]
+        require(index.resolve(reader, first) == index.resolve(site, first))
+        edits[reader.id] = [reader.edit([(place, site.code.source(keyword.value))])]
+    return edited(index.program, edits)
+
+
 def dissolve_class(index: Index, owner: Node) -> Program:
     uses = index.uses(index.variable(owner))
     require(len(uses) == 1 and not owner.role & Role.ANCHORED)
     site, call = uses[0][0], call_at(*uses[0])
     members = fields(index, owner)
     require(members or not (getattr(owner.code.tree, "bases", ()) or decorators(index, owner)))
+    comprehension = site.code.parents[call]
+    if isinstance(comprehension, (ast.ListComp, ast.GeneratorExp)):
+        return dissolve_in_loop(index, owner, site, comprehension)
     if not assignment(site.code) or site.code.parents[call] is not site.code.tree:
         return dissolve_temporary(index, owner, site, call)
     name = instance_name(index, site, call)
@@ -66,7 +86,10 @@ def dissolve_class(index: Index, owner: Node) -> Program:
             )
             if found and member not in members and found[0] != "__slots__":
                 setup.append(member.retext(f"{name}.{found[0]} = {member.code.source(found[1])}"))
-    if members:
+    if members and [type(argument) for argument in call.args] == [ast.Starred] and not call.keywords:
+        targets = ", ".join(f"{name}.{min(member.code.writes)}" for member in members)
+        setup.append(site.derive(f"{targets} = {site.code.source(call.args[0])[1:]}"))
+    elif members:
         given = match_arguments(call, [min(member.code.writes) for member in members], [])
         setup += [site.derive(f"{name}.{key} = {site.code.source(value)}") for key, value in given.items()]
         setup += [default_store(name, m) for m in members if m.code.writes.isdisjoint(given)]
@@ -90,6 +113,22 @@ def dissolve_temporary(index: Index, owner: Node, site: Node, call: ast.Call) ->
     name = fresh(taken_names(index, index.scope[site]), owner.code.name.lower())
     named = [site.derive(f"{name} = {site.code.source(call)}"), site.edit([(call, name)])]
     index = Index(edited(index.program, {site.id: named}))
+    return dissolve_class(index, index.by_id[owner.id])
+
+
+def dissolve_in_loop(
+    index: Index, owner: Node, site: Node, items: ast.ListComp | ast.GeneratorExp
+) -> Program:
+    """Make one instance in each round of `for x in [Record(row) for row in rows]`."""
+    code, source = site.code, items.generators[0]
+    if not isinstance(code.tree, ast.For) or code.tree.iter is not items or site.role & Role.ANCHORED:
+        raise Unfit
+    require(len(items.generators) == 1 and not source.ifs)
+    require(code.inner.isdisjoint(taken_names(index, index.scope[site])))
+    start, end = code.span(source.target)
+    loop = site.retext(f"for {code.text[start:end]} in {code.source(source.iter)}:")
+    made = site.derive(f"{code.source(code.tree.target)} = {code.source(items.elt)}")
+    index = Index(edited(index.program, {site.id: [replace(loop, body=(made, *site.body))]}))
     return dissolve_class(index, index.by_id[owner.id])
 
 

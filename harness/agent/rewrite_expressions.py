@@ -61,7 +61,7 @@ def evaluate(index: Index, node: Node, part: ast.AST) -> Any:
         require(isinstance(part.op, ast.Add) or all(isinstance(n, (int, float)) for n in (left, right)))
         return OPERATORS[type(part.op)](left, right)
     if not isinstance(part, ast.Call):
-        return ast.literal_eval(part)  # type: ignore[arg-type]
+        return ast.literal_eval(part)
     func = part.func
     function = FUNCTIONS.get(index.full_name(node, func))
     if function:

@@ -13,12 +13,14 @@ from rewrite_code import (
     Unfit,
     assignment,
     callee,
+    code_of,
     defaults,
     dotted,
     expression,
     is_constant,
     require,
 )
+from rewrite_expressions import METHODS
 from rewrite_guards import Failure
 from rewrite_names import Index, Variable
 from rewrite_tree import Body, Change, Edits, Node, Program, Role, edited, rebuild, walk
@@ -94,6 +96,9 @@ class Inlining:
         self._index, self._function, self._site, self._call = index, function, site, call
         self._inner = list(walk(function.body))
         self._scope = index.scope[site]
+        # Once the next frame is inlined, what is left of the site runs only after the failure.
+        continues = any(node.role & Role.STACK for node in function.own()) and not site.role & Role.FAILS
+        self._rest = replace(site, role=site.role & ~Role.STACK) if continues else site
         require(index.file[site] == index.file[function] and site not in self._inner)
         require(not (site.role | function.role) & Role.FIXED and not index.in_class(site))
         self._runs_first = site.code.runs_first(call)
@@ -223,8 +228,10 @@ class Inlining:
         parent = self._site.code.parents[value]
         discard |= isinstance(parent, ast.Expr)
         returns = [n for n in replace(self._function, body=body).own() if isinstance(n.code.tree, ast.Return)]
-        if isinstance(parent, ast.Return) and body and body[-1] in returns:
+        ends_caller = isinstance(self._scope, Node) and self._scope.body[-1] is self._site
+        if isinstance(parent, ast.Return) and body and (body[-1] in returns or ends_caller):
             return [*self._bindings, *body]
+        body = nest_guards(body)
         last = list(endings(body))
         require(all(node in last and not node.role & Role.FIXED for node in returns))
         if not discard:
@@ -247,7 +254,7 @@ class Inlining:
 
     def _result(self, node: Node, place: ast.expr | None) -> list[Node]:
         """What a `return` becomes: the rest of the site, with the returned value at `place`."""
-        site, tree = self._site, node.code.tree
+        site, tree = self._rest, node.code.tree
         assert isinstance(tree, ast.Return)
         text = node.code.source(tree.value) if tree.value else "None"
         if place is None:
@@ -300,6 +307,16 @@ def callee_noun(text: str) -> str:
     return (callee(value).lower().strip("_") if isinstance(value, ast.Call) else "") or "instance"
 
 
+def nest_guards(body: Body) -> Body:
+    """Move what follows `if ...: return` into an `else`, so that the `return` comes last."""
+    for number, node in enumerate(body[:-1]):
+        returns = node.body and isinstance(node.body[-1].code.tree, ast.Return)
+        if node.code.kind == "if" and returns and not node.clauses:
+            rest = Node(code_of("else:"), (0,), node.role & Role.GUARDED, nest_guards(body[number + 1 :]))
+            return (*body[:number], replace(node, clauses=(rest,)))
+    return body
+
+
 def endings(body: Body) -> Iterator[Node | None]:
     """The statement that runs last on each way through `body`, or None where that is not known."""
     last = body[-1] if body else None
@@ -330,7 +347,7 @@ def drop_parameters(index: Index, failure: Failure) -> Iterator[Change]:
         for name in node.code.parameters[index.in_class(node) :]:
             if len(index.binders[node, name]) == 1:
                 yield Change(("parameter", node.id, name), partial(drop_parameter, index, node, name))
-        if node.code.kind == "class" and decorators(index, node):
+        if node.code.kind == "class":
             for member in fields(index, node):
                 if not any(index.readers.get(variable) for variable in index.writes[member]):
                     yield Change(("field", member.id), partial(drop_field, index, node, member))
@@ -355,7 +372,8 @@ def without_argument(
         value = match_arguments(call, positional, named).get(name)
         values.append((site, value))
         if value:
-            require(not site.role & Role.FIXED and not any(isinstance(n, ast.Call) for n in ast.walk(value)))
+            inner = (n for n in ast.walk(value) if isinstance(n, ast.Call))
+            require(not site.role & Role.FIXED and all(callee(n) in METHODS for n in inner))
             require(not any(outer is other for _, other in calls for outer in site.code.above(call)))
             dropped = (value, site.code.parents[value])
             pairs.setdefault(site, []).append((call, site.code.call_without(call, dropped)))
@@ -368,6 +386,12 @@ def drop_parameter(index: Index, function: Node, name: str) -> Program:
     assert isinstance(tree, FUNCTIONS)
     require(not tree.decorator_list and not tree.args.vararg and not tree.args.kwarg)
     require(function.code.name not in COMMON_METHODS - {"__init__"} or not index.in_class(function))
+    spare = not index.readers.get((function, name)) and name == function.code.parameters[-1]
+    if spare and name in defaults(tree.args) and not index.is_exported(function):
+        # The function may be handed to a thread or a callback, which seldom passes an optional argument.
+        uses = index.uses(index.variable(function))
+        if any(getattr(site.code.parents[use], "func", None) is not use for site, use in uses):
+            return edited(index.program, {function.id: [function.retext(function.code.signature(name))]})
     calls = calls_of(
         index, owner if function.code.name == "__init__" and isinstance(owner, Node) else function
     )
@@ -382,6 +406,7 @@ def drop_parameter(index: Index, function: Node, name: str) -> Program:
         require(text and not texts and edits.keys().isdisjoint(reader.id for reader in readers))
         if isinstance(expression(text), ast.Name):
             variable = (index.file[function], text)
+            require(not any(map(index.in_loop, index.binders.get(variable, ()))))
             require(all(index.resolve(node, text) == variable for node, _ in [*sources, (function, None)]))
             require(len(index.binders.get(variable, ())) <= 1 and text not in index.locals[function] - {name})
         else:
@@ -391,7 +416,8 @@ def drop_parameter(index: Index, function: Node, name: str) -> Program:
 
 
 def drop_field(index: Index, owner: Node, member: Node) -> Program:
-    require(not member.role & Role.FIXED)
+    # The fields of a tuple may be read by position.
+    require(not member.role & Role.FIXED and (decorators(index, owner) or not member.role))
     names = [min(field.code.writes) for field in fields(index, owner)]
     edits, _ = without_argument(calls_of(index, owner), min(member.code.writes), names, [])
     return edited(index.program, {**edits, member.id: ()})

@@ -36,6 +36,8 @@ class Failure:
     check_is_guarded: bool
     concurrent: bool
     argv: tuple[str, ...]
+    # Every word of the program as it was written.
+    words: frozenset[str]
 
 
 def stops(index: Index, node: Node) -> bool:
@@ -78,7 +80,11 @@ def protect(program: Program, failure: Failure) -> Program:
         found = [d for node in index.nodes if node.role & Role.STACK for d in deciders(index, node)]
         found += [node for node in index.nodes if node.role & Role.FAILS]
         # A check that runs before the threads have finished fails without any race.
-        found += waits(index) if failure.concurrent else []
+        for node in waits(index) if failure.concurrent else ():
+            found += [
+                node,
+                *(outer for outer in index.enclosing(node) if outer.code.kind in ("for", "while")),
+            ]
         index = Index(with_role(index.program, found, Role.DECIDES))
     if failure.check_is_guarded or not (checks or WANT_OF_DATA.fullmatch(failure.exception)):
         return index.program
@@ -148,6 +154,10 @@ def deletable(index: Index, wanted: list[Node], failure: Failure, *, attributes:
             binders = [b for b in binders if not isinstance(b.code.tree, (ast.AugAssign, ast.Delete))]
             if binders and (attributes or variable[0] is not None) and gone.issuperset(binders):
                 restore(binders[0])
+        # A foreign function that has lost its types crashes by itself, on a truncated pointer.
+        for variable in index.reads[node]:
+            for prototype in index.prototypes.get(variable, ()):
+                restore(prototype)
         for name in node.code.writes:
             declaration = index.declared.get((index.scope[node], name))
             if declaration:

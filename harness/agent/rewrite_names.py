@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Tuple, Union
 
 from outline_effects import bindings, text_of
-from rewrite_code import Unfit, callee, dotted
+from rewrite_code import Code, Unfit, callee, dotted
 from rewrite_tree import Body, Node, Program
 
 # A function or class, or a file by its name.
@@ -28,6 +28,13 @@ def imported_file(node: Node) -> str:
     if isinstance(tree, ast.Import):
         return tree.names[0].name + ".py"
     return f"{tree.module}.py" if isinstance(tree, ast.ImportFrom) and not tree.level else ""
+
+
+def prototype_of(code: Code) -> ast.expr | None:
+    """The `f` of `f.restype = ...` or `f.argtypes = ...`."""
+    target = code.tree.targets[0] if isinstance(code.tree, ast.Assign) else None
+    declares = isinstance(target, ast.Attribute) and target.attr in ("restype", "argtypes")
+    return getattr(target, "value", None) if declares else None
 
 
 class Index:
@@ -54,6 +61,8 @@ class Index:
         self.readers: dict[Variable, list[Node]] = defaultdict(list)
         self.reads: dict[Node, list[Variable]] = {}
         self.writes: dict[Node, list[Variable]] = {}
+        # The statements that declare a foreign function's types, by the variable that it is called through.
+        self.prototypes: dict[Variable, list[Node]] = defaultdict(list)
         # Whether names are looked up by computed strings, so that any of them may be in use.
         self.reflects = False
         for node in self.nodes:
@@ -104,6 +113,12 @@ class Index:
                 reads.append((None, text_of(call.args[1])))
             elif dotted(call.func) in ("getattr", "globals", "locals", "vars", "eval", "exec"):
                 self.reflects = True
+        function = prototype_of(code)
+        if function:
+            named = (None, function.attr) if isinstance(function, ast.Attribute) else None
+            variable = named or self.resolve(node, dotted(function))
+            self.prototypes[variable].append(node)
+            reads = [other for other in reads if other != named]
         if self.importers:
             reads += self._foreign_reads(node)
         self.reads[node] = list(dict.fromkeys(reads))

@@ -15,24 +15,25 @@ from functools import partial
 from typing import Callable, NamedTuple, Tuple
 
 from rewrite_argparse import replace_parsers
-from rewrite_blocks import unwrap, unwrap_certain, unwrap_likely
+from rewrite_blocks import invert_conditions, unwrap, unwrap_certain, unwrap_likely, unwrap_unused
 from rewrite_classes import dissolve_objects
 from rewrite_code import Unfit, callee, require
+from rewrite_expressions import fold_constants
 from rewrite_functions import drop_parameters, inline_functions
 from rewrite_guards import Failure, deletable, synchronises, waits
 from rewrite_names import Index
 from rewrite_slice import STARTS, Slice, after_failure, dead, is_noise, sweep
-from rewrite_statements import simplify_statements, tidy_statements
+from rewrite_statements import keep_calls, simplify_statements, tidy_statements
 from rewrite_tree import Change, Node, Program, Role, size, without
-from rewrite_variables import inline_variables
+from rewrite_variables import inline_variables, restore_names
 
 Rule = Callable[[Index, Failure], Iterator[Change]]
 Rules = Tuple[Rule, ...]
 
 # Rules that keep what the program does, so that many of their changes can be tried in one run.
-SURFACE: Rules = (tidy_statements, unwrap_certain, replace_parsers)
+SURFACE: Rules = (tidy_statements, unwrap_certain, invert_conditions, replace_parsers)
 STRUCTURE: Rules = (inline_functions, dissolve_objects, drop_parameters)
-TIDY: Rules = (*SURFACE, *STRUCTURE, inline_variables)
+TIDY: Rules = (*SURFACE, *STRUCTURE, inline_variables, fold_constants, restore_names)
 # Each step of a batch looks at every statement. This many looks take about a second.
 BATCH_WORK = 30_000
 # In a list this short, most halves hold a statement that is needed, so each is tried alone.
@@ -47,6 +48,12 @@ class Proposal(NamedTuple):
     is_retry: bool
 
 
+class Batch(NamedTuple):
+    """The key of several changes that are tried together."""
+
+    keys: frozenset[Hashable]
+
+
 class Memory:
     """The changes that were run and rejected."""
 
@@ -55,10 +62,14 @@ class Memory:
         # Sets of statements that could not go together. No larger set can go either.
         self.needed: list[frozenset[int]] = []
 
+        self.batches: list[Batch] = []
+
     def reject(self, key: Hashable, *, for_good: bool) -> None:
         self.rejections[key] += MOST_TRIES if for_good else 1
         if isinstance(key, frozenset):
             self.needed.append(key)
+        elif isinstance(key, Batch):
+            self.batches.append(key)
 
 
 class Search:
@@ -84,9 +95,8 @@ class Search:
     def _changes(self) -> Iterator[Change]:
         yield from self._bold()
         yield from self._deletions()
-        for number, rules in enumerate((TIDY, (*SURFACE, inline_variables), STRUCTURE)):
-            yield from self._batches(number, rules)
-        yield from self._singles((*SURFACE, *STRUCTURE, unwrap, inline_variables, simplify_statements))
+        yield from self._batches()
+        yield from self._singles((*TIDY, unwrap, simplify_statements))
         yield Change("layout", lambda: self._index.program)
 
     def _retries(self) -> Iterator[Change]:
@@ -96,10 +106,8 @@ class Search:
         yield from self._singles((*STRUCTURE, unwrap, inline_variables))
 
     def _bold(self) -> Iterator[Change]:
-        index = self._index
-        unlikely = after_failure(index) | {node for node in index.nodes if is_noise(index, node)}
-        rooted = any(node.role & (Role.STACK | Role.PINNED) for node in index.nodes)
-        likely = (*TIDY, unwrap_likely)
+        rooted = any(node.role & (Role.STACK | Role.PINNED) for node in self._index.nodes)
+        likely = (*TIDY, unwrap_likely, unwrap_unused)
         # Each plan names the slice, whether imports that it does not use go, and the rules to apply.
         plans: list[tuple[str, bool, Rules]] = [
             ("narrow", True, likely),
@@ -112,10 +120,12 @@ class Search:
         ]
         for number, (extent, imports, rules) in enumerate(plans):
             if rooted or extent in ("quiet", "all"):
-                yield Change(("bold", number), partial(self._cut_to, extent, unlikely, imports, rules))
+                yield Change(("bold", number), partial(self._cut_to, extent, imports, rules))
 
-    def _cut_to(self, extent: str, unlikely: set[Node], imports: bool, rules: Rules) -> Program:
-        index = self._index
+    def _cut_to(self, extent: str, imports: bool, rules: Rules) -> Program:
+        index = Index(keep_calls(self._index)) if extent == "narrow" else self._index
+        unlikely = after_failure(index, surely=extent != "narrow")
+        unlikely.update(node for node in index.nodes if is_noise(index, node))
         roots = [node for node in index.nodes if node.role]
         if self._failure.concurrent:
             starts = (
@@ -130,16 +140,17 @@ class Search:
         kept.update(outer for node in roots for outer in (node, *index.ancestors(node)))
         cut = [node for node in index.nodes if node not in kept and index.parent[node] in kept | {None}]
         program = without(index.program, deletable(index, cut, self._failure, attributes=False))
-        return self._tidy(sweep(Index(program), imports=imports), rules, imports=imports)[0]
+        index = sweep(Index(program), imports=imports)
+        steps = list(self._steps(index, rules, imports=imports))
+        return steps[-1][1] if steps else index.program
 
-    def _tidy(
+    def _steps(
         self, index: Index, rules: Rules, *, imports: bool = False, spared: frozenset[int] = frozenset()
-    ) -> tuple[Program, list[Hashable]]:
-        """Apply `rules` until they no longer help. Returns the result and the changes that made it."""
-        applied: list[Hashable] = []
+    ) -> Iterator[tuple[Hashable, Program]]:
+        """Apply `rules` until they no longer help, and yield each change with the program after it."""
         work, before = 0, -1
-        while len(applied) > before:
-            before = len(applied)
+        while work > before:
+            before = work
             for rule in rules:
                 tried: set[Hashable] = set()
                 changes = rule(index, self._failure)
@@ -150,12 +161,13 @@ class Search:
                     if change.key in tried or self._memory.rejections.get(change.key):
                         continue
                     tried.add(change.key)
-                    with contextlib.suppress(Unfit):
+                    try:
                         index = self._apply(index, change, imports=imports, spared=spared)
-                        work += len(index.nodes)
-                        applied.append(change.key)
-                        changes = rule(index, self._failure)
-        return index.program, applied
+                    except Unfit:
+                        continue
+                    work += len(index.nodes)
+                    changes = rule(index, self._failure)
+                    yield change.key, index.program
 
     def _apply(self, index: Index, change: Change, *, imports: bool, spared: frozenset[int]) -> Index:
         """Make a change and sweep up after it. Raises `Unfit` unless the result is smaller."""
@@ -172,16 +184,19 @@ class Search:
         require(is_sound(result, index))
         return result
 
-    def _batches(self, number: int, rules: Rules) -> Iterator[Change]:
-        """All the changes of `rules` at once, unless a batch of some of them was rejected."""
-        rejections = self._memory.rejections
-        if rejections.get(("batch", number), 0) == 0:
-            yield Change(("batch", number), partial(self._batch, rules))
-
-    def _batch(self, rules: Rules) -> Program:
-        program, applied = self._tidy(self._index, rules, spared=self._spared)
-        require(len(applied) > 1)
-        return program
+    def _batches(self) -> Iterator[Change]:
+        """All tidying at once, or else its first half, and so on down to the change that spoils it."""
+        steps = list(self._steps(self._index, TIDY, spared=self._spared))
+        keys = [key for key, _ in steps]
+        count = len(steps)
+        while count:
+            batch = Batch(frozenset(keys[:count]))
+            rejections = self._memory.rejections
+            unexplained = (b.keys for b in self._memory.batches if not any(map(rejections.get, b.keys)))
+            suspects = (spoiled.intersection(keys) for spoiled in unexplained)
+            if count == 1 or not any(found and found <= batch.keys for found in suspects):
+                yield Change(batch if count > 1 else keys[0], steps[count - 1][1].copy)
+            count //= 2
 
     def _singles(self, rules: Rules) -> Iterator[Change]:
         for rule in rules:

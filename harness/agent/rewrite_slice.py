@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from outline import is_string
 from outline_effects import INERT_DECORATOR
 from rewrite_code import assignment, callee, dotted, statement_call
-from rewrite_names import Index, Variable, imported_file
+from rewrite_names import Index, Scope, Variable, imported_file, prototype_of
 from rewrite_tree import Node, Role, without
 
 OUTPUT = re.compile(
@@ -91,11 +91,23 @@ def registers(index: Index, node: Node) -> bool:
     return not all(INERT_DECORATOR.fullmatch(index.full_name(node, d)) for d in decorators)
 
 
-def after_failure(index: Index) -> set[Node]:
-    """The statements that follow the failing stack's, and so had not run when it failed."""
+def runs_once(index: Index, scope: Scope) -> bool:
+    """Whether `scope` is a file, or a function that the failing stack has entered for the first time."""
+    seen = set()
+    while isinstance(scope, Node) and scope not in seen:
+        seen.add(scope)
+        callers = index.readers.get(index.variable(scope), [])
+        if len(callers) != 1 or index.in_loop(callers[0]) or callers[0].code.inner:
+            return False
+        scope = index.scope[callers[0]]
+    return not isinstance(scope, Node)
+
+
+def after_failure(index: Index, *, surely: bool = True) -> set[Node]:
+    """The statements that follow the failing stack's. With `surely`, only those that cannot have run."""
     late: set[Node] = set()
     for node in index.nodes:
-        if node.role & Role.STACK:
+        if node.role & Role.STACK and (not surely or runs_once(index, index.scope[node])):
             path = [node, *index.enclosing(node)]
             loops = [n for n, outer in enumerate(path) if outer.code.kind in ("for", "while")]
             for outer in path[loops[-1] if loops else 0 :]:
@@ -107,6 +119,8 @@ def after_failure(index: Index) -> set[Node]:
 def changed_by(index: Index, node: Node, *, arguments: bool) -> Iterator[Variable]:
     """The variables whose values `node` may change in place."""
     code = node.code
+    if prototype_of(code):
+        return
     places: list[ast.AST] = [n for n in code.parents if isinstance(n, (ast.Attribute, ast.Subscript))]
     places = [n for n in places if not isinstance(getattr(n, "ctx", None), ast.Load)]
     for call in code.calls if arguments else filter(None, [statement_call(code)]):
@@ -210,7 +224,7 @@ class Slice:
         self._needed.add(variable)
         index = self._index
         binders = index.binders.get(variable, [])
-        self._want(binders)
+        self._want([*binders, *index.prototypes.get(variable, ())])
         for node in [*binders, *self._changers.get(variable, ())] if binders else ():
             outlives = variable[0] is not index.scope[node] or variable[1] in getattr(
                 getattr(variable[0], "code", None), "parameters", ()
@@ -249,6 +263,8 @@ def is_removable(index: Index, node: Node, *, imports: bool) -> bool:
     if code.kind in ("if", "for", "try"):
         clauses = (node, *node.clauses)
         return not any(c.body for c in clauses) and all(is_pure(index, c) for c in clauses)
+    if prototype_of(code):
+        return isinstance(prototype_of(code), ast.Attribute)
     if isinstance(tree, (ast.Assign, ast.AnnAssign)):
         target = tree.targets[0] if isinstance(tree, ast.Assign) else tree.target
         # An attribute that is never read may exist to keep its value alive.
@@ -276,8 +292,9 @@ def dead(index: Index, *, imports: bool = False, spared: frozenset[int] = frozen
             work += node.body + node.clauses
             for variable in set(index.reads[node]) - needed:
                 needed.add(variable)
-                wanted.update(index.binders.get(variable, ()))
-                work += [binder for binder in index.binders.get(variable, ()) if binder in seen]
+                binders = [*index.binders.get(variable, ()), *index.prototypes.get(variable, ())]
+                wanted.update(binders)
+                work += [binder for binder in binders if binder in seen]
     return [node for node in index.nodes if node in seen and node not in live]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,18 +11,33 @@ from functools import partial
 
 from outline_effects import FUNCTIONS
 from rewrite_blocks import known_truth
-from rewrite_code import DISPLAYS, WIDTH, Code, Unfit, assignment, bracket, code_of, require, statement_call
+from rewrite_code import (
+    DISPLAYS,
+    WIDTH,
+    Code,
+    Unfit,
+    assignment,
+    bracket,
+    callee,
+    code_of,
+    defaults,
+    dotted,
+    require,
+    statement_call,
+)
 from rewrite_guards import Failure
-from rewrite_names import Index
+from rewrite_names import Index, Variable
 from rewrite_slice import OUTPUT, calls_local
-from rewrite_tree import Change, Node, Program, Role, edited
+from rewrite_tree import Change, Edits, Node, Program, Role, edited
 
 # A list that is shorter than this many characters is not worth the runs that shortening it takes.
 LONG_DISPLAY = 40
 # Up to this many items, each is also dropped on its own.
-FEW_ITEMS = 6
+FEW_ITEMS = 8
 # Without these, the call would no longer run the program's own code.
 VITAL_KEYWORDS = ("target", "args")
+# Calls that give much the same items as their argument.
+COPIES = ("sorted", "list", "tuple", "reversed")
 
 
 def reword(index: Index, node: Node, text: str) -> Program:
@@ -54,10 +70,117 @@ def tidy_statements(index: Index, failure: Failure) -> Iterator[Change]:
             own = [call for call in code.calls if calls_local(index, node, call)]
             if len(own) == 1 and only_reports(index, node) and own[0] is not statement_call(code):
                 yield Change(("call", node.id), partial(keep_only, index, node, own[0]))
+        if isinstance(tree, ast.Assign) and isinstance(tree.targets[0], ast.Tuple) and len(tree.targets) == 1:
+            yield Change(("unpack", node.id), partial(drop_targets, index, node, tree.targets[0], tree.value))
+        if (
+            isinstance(tree, ast.For)
+            and isinstance(tree.iter, ast.Call)
+            and dotted(tree.iter.func) == "enumerate"
+        ):
+            yield Change(("counter", node.id), partial(drop_counter, index, node, tree.target, tree.iter))
+        if isinstance(tree, ast.For) and node.body and isinstance(tree.target, ast.Name):
+            yield Change(
+                ("loop target", node.id), partial(merge_target, index, node, tree.target.id, tree.iter)
+            )
+        if found and isinstance(found[1], (ast.List, ast.Tuple)) and len(found[1].elts) == 1:
+            yield Change(("only item", node.id), partial(unbox, index, node, found[0], found[1].elts[0]))
+        if found and isinstance(found[1], ast.List) and not found[1].elts:
+            yield Change(("append", node.id), partial(merge_append, index, node, found[0]))
         for part in code.parents:
             if isinstance(part, ast.IfExp) and known_truth(part.test) is not None:
                 branch = part.body if known_truth(part.test) else part.orelse
                 yield Change(("choice", node.id), partial(keep_part, index, node, part, branch))
+
+
+def is_unread(index: Index, node: Node, target: ast.expr) -> bool:
+    return isinstance(target, ast.Name) and not index.readers.get(index.resolve(node, target.id))
+
+
+def drop_targets(index: Index, node: Node, targets: ast.Tuple, values: ast.expr) -> Program:
+    """Take the unread names out of `a, b = x, y`."""
+    items: list[ast.expr] = values.elts if isinstance(values, (ast.Tuple, ast.List)) else []
+    require(len(items) == len(targets.elts) and not node.code.calls)
+    kept = [pair for pair in zip(targets.elts, items) if not is_unread(index, node, pair[0])]
+    require(0 < len(kept) < len(items))
+    left, right = (", ".join(node.code.source(pair[side]) for pair in kept) for side in (0, 1))
+    return reword(index, node, f"{left} = {right}")
+
+
+def drop_counter(index: Index, node: Node, target: ast.expr, call: ast.Call) -> Program:
+    names = getattr(target, "elts", ())
+    require(len(names) == 2 and call.args and is_unread(index, node, names[0]))
+    return reword(index, node, f"for {node.code.source(names[1])} in {node.code.source(call.args[0])}:")
+
+
+def merge_target(index: Index, node: Node, name: str, items: ast.expr) -> Program:
+    """Turn `for row in rows` and a first statement `a, b = row` into `for a, b in rows`."""
+    first = node.body[0]
+    tree = first.code.tree
+    if not isinstance(tree, ast.Assign) or dotted(tree.value) != name or len(tree.targets) != 1:
+        raise Unfit
+    require(index.readers[index.resolve(node, name)] == [first] and not first.role & Role.ANCHORED)
+    start, end = first.code.span(tree.targets[0])
+    header = node.retext(f"for {first.code.text[start:end]} in {node.code.source(items)}:")
+    return edited(index.program, {node.id: [header], first.id: ()})
+
+
+def unbox(index: Index, node: Node, name: str, item: ast.expr) -> Program:
+    """Bind a name to the only item of its list, if that item is all that is ever read."""
+    variable = index.resolve(node, name)
+    require(len(index.binders[variable]) == 1 and not node.role & Role.ANCHORED and dotted(item))
+    edits: Edits = {node.id: [node.retext(f"{name} = {dotted(item)}")]}
+    for reader, use in index.uses(variable):
+        place = reader.code.parents[use]
+        if not isinstance(place, ast.Subscript) or reader.code.source(place) != f"{name}[0]":
+            raise Unfit
+        require(reader.id not in edits)
+        edits[reader.id] = [reader.edit([(place, name)])]
+    return edited(index.program, edits)
+
+
+def merge_append(index: Index, node: Node, name: str) -> Program:
+    """Turn an empty list and the `append` that is its first use into a list of one item."""
+    siblings = index.siblings(node)
+    variable = index.resolve(node, name)
+    readers = list(index.readers.get(variable, ()))
+    require(
+        readers and readers[0] in siblings[siblings.index(node) + 1 :] and len(index.binders[variable]) == 1
+    )
+    user, call = readers[0], statement_call(readers[0].code)
+    if not call or dotted(call.func) != f"{name}.append" or len(call.args) != 1:
+        raise Unfit
+    require(all(index.scope[reader] is index.scope[node] for reader in readers))
+    require(not (node.role | user.role) & Role.ANCHORED)
+    merged = user.retext(f"{name} = [{user.code.source(call.args[0])}]")
+    return edited(index.program, {node.id: (), user.id: [merged]})
+
+
+def keep_calls(index: Index) -> Program:
+    """Reduce each outer statement of the failing stack to the call that never returned."""
+    frames = [node for node in index.nodes if node.role & Role.STACK]
+    entered = {outer.code.name for node in frames for outer in index.ancestors(node)} - {""}
+    for frame in frames:
+        node = index.by_id[frame.id]
+        calls = [call for call in node.code.calls if callee(call) in entered]
+        if len(calls) == 1 and node.role == Role.STACK and not node.code.is_header:
+            # A generator or a coroutine runs only when something consumes it.
+            definitions = (n for n in index.nodes if n.code.name == callee(calls[0]))
+            lazy = any(
+                d.code.text.startswith("async") or any(n.code.yields for n in d.own()) for d in definitions
+            )
+            consumed = isinstance(node.code.parents[calls[0]], ast.Await)
+            unread = not any(is_read_earlier(index, node, variable) for variable in index.writes[node])
+            if (consumed or not lazy) and unread:
+                with contextlib.suppress(Unfit):
+                    index = Index(keep_only(index, node, calls[0]))
+    return index.program
+
+
+def is_read_earlier(index: Index, node: Node, variable: Variable) -> bool:
+    readers = index.readers.get(variable, ())
+    return any(
+        index.position[r] <= index.position[node] or index.scope[r] is not index.scope[node] for r in readers
+    )
 
 
 def only_reports(index: Index, node: Node) -> bool:
@@ -109,6 +232,12 @@ def simplify_statements(index: Index, failure: Failure) -> Iterator[Change]:
         if not node.role & (Role.FIXED | Role.GUARDED):
             yield from shorten_data(index, node)
             yield from shorten_code(index, node)
+            tree = node.code.tree
+            stores = isinstance(tree, ast.Assign) and isinstance(tree.targets[0], ast.Subscript)
+            # A wrong value is a bug of its own, so this needs a passing side to be checked against.
+            checked = failure.check_is_guarded and failure.exception and not node.role
+            if isinstance(tree, ast.Assign) and stores and checked and node.code.calls:
+                yield Change(("value", node.id), partial(put, index, node, tree.value, "None"))
 
 
 def shorten_code(index: Index, node: Node) -> Iterator[Change]:
@@ -122,8 +251,12 @@ def shorten_code(index: Index, node: Node) -> Iterator[Change]:
     for call in code.calls:
         if code.in_fstring(call):
             continue
-        for keyword in call.keywords:
-            if keyword.arg not in VITAL_KEYWORDS and not calls_local(index, node, call):
+        if dotted(call.func) in COPIES and call.args and not node.role & Role.STACK:
+            yield Change(
+                ("copy", node.id, dotted(call.func)), partial(keep_part, index, node, call, call.args[0])
+            )
+        for keyword in () if code.name else call.keywords:
+            if keyword.arg not in VITAL_KEYWORDS:
                 yield Change(
                     ("keyword", node.id, keyword.arg), partial(drop_keyword, index, node, call, keyword)
                 )
@@ -149,6 +282,9 @@ def drop_decorator(index: Index, node: Node, decorator: ast.expr) -> Program:
 
 
 def drop_keyword(index: Index, node: Node, call: ast.Call, keyword: ast.keyword) -> Program:
+    if calls_local(index, node, call):
+        definitions = [n.code.tree for n in index.nodes if n.code.name == callee(call)]
+        require(any(isinstance(d, FUNCTIONS) and keyword.arg in defaults(d.args) for d in definitions))
     return put(index, node, call, node.code.call_without(call, [keyword]))
 
 

@@ -86,7 +86,7 @@ class Node:
 Body = Tuple[Node, ...]
 # Each file's statements by the file's name, which is "" for the script.
 Program = Dict[str, Body]
-Edits = Dict[int, Sequence[Node]]
+Edits = Dict[int, "Sequence[Node]"]
 
 
 class Change(NamedTuple):

@@ -127,5 +127,18 @@ def can_move(index: Index, node: Node, value: ast.expr, user: Node, use: ast.exp
     return parent is statement_call(code) and bool(user.role & Role.FAILS)
 
 
+def restore_names(index: Index, failure: Failure) -> Iterator[Change]:
+    """Take the number off a name that was made up to avoid one which has since gone."""
+    for (scope, name), binders in index.binders.items():
+        stem = name.rstrip("0123456789")
+        if scope is not None and stem != name and name not in failure.words:
+            yield Change(("name", binders[0].id, name), partial(rename, index, scope, name, stem))
+
+
+def rename(index: Index, scope: Scope, old: str, new: str) -> Program:
+    require(new not in taken_names(index, scope) and not keyword.iskeyword(new))
+    return edited(index.program, substitute(index, nodes_in(index, scope), {(scope, old): new}))
+
+
 def nesting(node: ast.AST) -> int:
     return isinstance(node, ast.Call) + max(map(nesting, ast.iter_child_nodes(node)), default=0)

@@ -12,8 +12,8 @@ AGENT = Path(__file__).parents[2] / "agent"
 MODULES = [
     *("outline_effects", "outline_order", "outline"),
     *("rewrite_code", "rewrite_tree", "rewrite_names", "rewrite_slice", "rewrite_guards"),
-    *("rewrite_variables", "rewrite_functions", "rewrite_classes", "rewrite_argparse"),
-    *("rewrite_blocks", "rewrite_expressions", "rewrite_statements", "rewrite_search", "rewrite"),
+    *("rewrite_expressions", "rewrite_variables", "rewrite_functions", "rewrite_classes", "rewrite_argparse"),
+    *("rewrite_blocks", "rewrite_statements", "rewrite_search", "rewrite"),
 ]
 LOADER = """
 import sys
@@ -87,15 +87,19 @@ def size_of(program):
 
 
 class Application:
-    """A folder with an app.py that fails. `pause` is the line at which to hold its threads."""
+    """A folder with an app.py that fails. `pause` is the line at which to hold its threads.
 
-    def __init__(self, folder, env=None, pause=None, argv=()):
+    `passing` is an environment in which it passes, with no pause. A candidate must pass there too.
+    """
+
+    def __init__(self, folder, env=None, pause=None, passing=None, argv=()):
+        self.passing = passing
         self.folder, self.pause, self.argv = Path(folder), pause, list(argv)
         self.env = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
         self.script = (self.folder / "app.py").read_text(encoding="utf-8")
         self.error, self.stack = self.run(self.script, {}, pause)
 
-    def run(self, script, modules, pause=None):
+    def run(self, script, modules, pause=None, env=None):
         """How the program ends, and its local stack with the innermost frame first."""
         with tempfile.TemporaryDirectory() as scratch:
             for path in self.folder.glob("*.py"):
@@ -105,7 +109,7 @@ class Application:
             path = f"{scratch}/app.py"
             entry = ["-c", PAUSING, path, str(pause)] if pause else [path]
             command = [sys.executable, "-S", "-X", "faulthandler", *entry, *self.argv]
-            env = {**self.env, "TMPDIR": scratch}
+            env = {**self.env, **(env or {}), "TMPDIR": scratch}
             try:
                 done = subprocess.run(
                     command, cwd=scratch, env=env, capture_output=True, text=True, timeout=2, check=False
@@ -120,14 +124,16 @@ class Application:
         return report.strip().split("\n")[-1].split(":")[0], stack[::-1]
 
     def fails(self, program):
-        modules = program["modules"]
-        pause = self.pause and program["origins"].index(self.pause) + 1
-        error, stack = self.run(script_of(program), {name: m["text"] for name, m in modules.items()}, pause)
+        script, modules = script_of(program), program["modules"]
+        texts = {name: module["text"] for name, module in modules.items()}
+        error, stack = self.run(script, texts, self.pause and program["origins"].index(self.pause) + 1)
         if error != self.error or not stack:
             return False
         file, line = stack[0]
         origins = modules[file]["origins"] if file in modules else None if file else program["origins"]
-        return [file, origins[line - 1] if origins else line] == self.stack[0]
+        if [file, origins[line - 1] if origins else line] != self.stack[0]:
+            return False
+        return self.passing is None or self.run(script, texts, env=self.passing)[0] == 0
 
     def serve(self, **start):
         return Server(
@@ -138,5 +144,6 @@ class Application:
             concurrent=bool(self.pause),
             exception=self.error if isinstance(self.error, str) else None,
             argv=self.argv,
+            check_is_guarded=self.passing is not None,
             **start,
         )
