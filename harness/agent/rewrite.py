@@ -26,6 +26,7 @@ from, or 0. `modules` has the local modules that differ from those on disk.
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import re
@@ -43,6 +44,8 @@ from rewrite_search import Memory, Proposal, Search, is_sound
 from rewrite_tree import Program, Reader, Role, render, size, walk
 
 LARGEST_MODULE = 200_000
+# Syntax trees are many small objects that live long, so frequent collections only cost time.
+COLLECT_EVERY = 100_000
 UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError, Unfit)
 
 
@@ -159,7 +162,7 @@ class Session:
             lines = {file: render(body) for file, body in after.program.items()}
             texts = {file: "".join(line + "\n" for line, _ in found) for file, found in lines.items()}
             digest = hash(tuple(sorted(texts.items())))
-            if digest in seen or digest in self._rejected or not is_sound(after, before):
+            if not texts[""] or digest in seen or digest in self._rejected or not is_sound(after, before):
                 continue
             seen.add(digest)
             try:
@@ -181,6 +184,7 @@ def steps_of(text: str) -> object:
 
 def main() -> None:
     warnings.simplefilter("ignore")
+    gc.set_threshold(COLLECT_EVERY)
     session = None
     for line in sys.stdin.buffer:
         request = json.loads(line)

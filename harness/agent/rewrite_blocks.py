@@ -74,7 +74,7 @@ def invert(index: Index, node: Node, test: ast.expr) -> Program:
 
 def only_gives_up(index: Index, node: Node) -> bool:
     """Whether `node` is a `try` whose handlers end the way to the failure, so that they supply it nothing."""
-    on_the_way = any(sibling.role & Role.STACK for sibling in index.siblings(node))
+    on_the_way = any(other.role & Role.STACK for other in walk(index.siblings(node)))
     endings = (ast.Raise, ast.Return) if on_the_way and not index.in_loop(node) else (ast.Raise,)
     handlers = [c for c in node.clauses if c.code.kind == "except"]
     gives_up = all(c.body and isinstance(c.body[-1].code.tree, endings) for c in handlers)
@@ -160,10 +160,9 @@ def unwrap_if(index: Index, node: Node, taken: bool) -> Program:
     if not node.clauses or node.clauses[0].code.kind == "else":
         return replace_by(index, node, node.clauses[0].body if node.clauses else ())
     first = node.clauses[0]
-    promoted = first.retext(first.code.text[len("el") :])
-    return replace_by(
-        index, node, (Node(promoted.code, first.origins, first.role, first.body, node.clauses[1:]),)
-    )
+    promoted = replace(first.retext(first.code.text[len("el") :]), clauses=node.clauses[1:])
+    require(not node.role & Role.ANCHORED and not any(inner.role for inner in walk(node.body)))
+    return edited(index.program, {node.id: [promoted]})
 
 
 def binding(node: Node, target: ast.expr, value: str) -> Node:

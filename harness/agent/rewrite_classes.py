@@ -9,9 +9,10 @@ from dataclasses import replace
 from functools import partial
 
 from rewrite_code import Unfit, assignment, callee, dotted, is_constant, require
-from rewrite_functions import Inlining, call_at, decorators, fields, match_arguments
+from rewrite_functions import Inlining, call_at, decorators, match_arguments
 from rewrite_guards import Failure
 from rewrite_names import Index
+from rewrite_parameters import fields
 from rewrite_tree import Change, Edits, Node, Program, Role, edited, rebuild, walk
 from rewrite_variables import fresh, taken_names
 

@@ -13,7 +13,7 @@ from typing import Tuple, Union
 
 from outline_effects import bindings, text_of
 from rewrite_code import Code, Unfit, callee, dotted
-from rewrite_tree import Body, Node, Program
+from rewrite_tree import Body, Node, Program, Role
 
 # A function or class, or a file by its name.
 Scope = Union[Node, str]
@@ -55,6 +55,7 @@ class Index:
         for file in self._files:
             self.program[file] = program[file]
             self._place(program[file], file, None, file)
+        self.anchored = [node for node in self.nodes if node.role and node.role & Role.ANCHORED]
         self.by_id = {node.id: node for node in self.nodes}
         self.position = {node: number for number, node in enumerate(self.nodes)}
         self.binders: dict[Variable, list[Node]] = defaultdict(list)
@@ -63,8 +64,9 @@ class Index:
         self.writes: dict[Node, list[Variable]] = {}
         # The statements that declare a foreign function's types, by the variable that it is called through.
         self.prototypes: dict[Variable, list[Node]] = defaultdict(list)
-        # Whether names are looked up by computed strings, so that any of them may be in use.
+        # Whether attributes, and variables too, are looked up by computed names, so that any may be in use.
         self.reflects = False
+        self.reflects_variables = False
         for node in self.nodes:
             self._bind(node)
         for node in self.nodes:
@@ -113,6 +115,7 @@ class Index:
                 reads.append((None, text_of(call.args[1])))
             elif dotted(call.func) in ("getattr", "globals", "locals", "vars", "eval", "exec"):
                 self.reflects = True
+                self.reflects_variables |= callee(call) not in ("getattr", "vars") or not call.args
         function = prototype_of(code)
         if function:
             named = (None, function.attr) if isinstance(function, ast.Attribute) else None

@@ -19,15 +19,16 @@ from rewrite_blocks import invert_conditions, unwrap, unwrap_certain, unwrap_lik
 from rewrite_classes import dissolve_objects
 from rewrite_code import Unfit, callee, require
 from rewrite_expressions import fold_constants
-from rewrite_functions import drop_parameters, inline_functions
+from rewrite_functions import inline_functions
 from rewrite_guards import Failure, deletable, synchronises, waits
 from rewrite_names import Index
+from rewrite_parameters import drop_parameters
 from rewrite_slice import STARTS, Slice, after_failure, dead, is_noise, sweep
 from rewrite_statements import keep_calls, simplify_statements, tidy_statements
 from rewrite_tree import Change, Node, Program, Role, size, without
 from rewrite_variables import inline_variables, restore_names
 
-Rule = Callable[[Index, Failure], Iterator[Change]]
+Rule = Callable[[Index, Failure], "Iterator[Change]"]
 Rules = Tuple[Rule, ...]
 
 # Rules that keep what the program does, so that many of their changes can be tried in one run.
@@ -186,7 +187,9 @@ class Search:
 
     def _batches(self) -> Iterator[Change]:
         """All tidying at once, or else its first half, and so on down to the change that spoils it."""
-        steps = list(self._steps(self._index, TIDY, spared=self._spared))
+        steps: list[tuple[Hashable, Program]] = []
+        with contextlib.suppress(Unfit, RecursionError):
+            steps.extend(self._steps(self._index, TIDY, spared=self._spared))
         keys = [key for key, _ in steps]
         count = len(steps)
         while count:
@@ -200,8 +203,10 @@ class Search:
 
     def _singles(self, rules: Rules) -> Iterator[Change]:
         for rule in rules:
-            for change in rule(self._index, self._failure):
-                yield Change(change.key, partial(self._single, change))
+            # A statement that is nested too deeply to analyse ends this rule, but not the others.
+            with contextlib.suppress(Unfit, RecursionError):
+                for change in rule(self._index, self._failure):
+                    yield Change(change.key, partial(self._single, change))
 
     def _single(self, change: Change) -> Program:
         return self._apply(self._index, change, imports=False, spared=self._spared).program
@@ -217,8 +222,9 @@ class Search:
     def _deletions(self) -> Iterator[Change]:
         index = self._index
         for body in self._lists():
+            untried = any(not self._memory.rejections.get(frozenset([node.id])) for node in body)
             # A statement whose name is read outside the list cannot go with any part of it.
-            free = set(deletable(index, body, self._failure)) if body else set()
+            free = set(deletable(index, body, self._failure)) if untried else set()
             body = [node for node in body if node in free]
             width = len(body) if len(body) > SHORT_LIST else 1
             while body:
@@ -255,6 +261,4 @@ def is_sound(after: Index, before: Index) -> bool:
 
 
 def anchors(index: Index) -> set[tuple[str, int, Role]]:
-    return {
-        (index.file[n], n.origins[0], n.role & Role.ANCHORED) for n in index.nodes if n.role & Role.ANCHORED
-    }
+    return {(index.file[node], node.focus, node.role & Role.ANCHORED) for node in index.anchored}

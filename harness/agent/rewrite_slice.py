@@ -15,7 +15,8 @@ from rewrite_tree import Node, Role, without
 
 OUTPUT = re.compile(
     r"""print|pprint\.pp\w*|logging\.\w+|sys\.std(out|err)\.(write|flush)|traceback\.print_\w+|warnings\.warn
-    | (.*\.)?_*(\w+_)?(log|logger|LOG|LOGGER)\.\w+""",
+    | (.*\.)?_*(\w+_)?(log|logger|LOG|LOGGER)
+      \.(debug|info|warn|warning|error|exception|critical|log|setLevel|addHandler)""",
     re.VERBOSE,
 )
 PURE = re.compile(
@@ -238,7 +239,7 @@ class Slice:
 def is_removable(index: Index, node: Node, *, imports: bool) -> bool:
     """Whether `node` does nothing but bind names."""
     code, tree = node.code, node.code.tree
-    if node.role & (Role.ANCHORED | Role.STACK):
+    if node.role and node.role & (Role.ANCHORED | Role.STACK):
         return False
     if isinstance(tree, ast.ImportFrom) and tree.module == "__future__":
         annotated = (n for n in index.nodes if index.file[n] == index.file[node])
@@ -256,8 +257,10 @@ def is_removable(index: Index, node: Node, *, imports: bool) -> bool:
         return imports or in_use or bool(INERT_MODULE.fullmatch(module))
     if index.in_class(node) and is_implicit(index, node):
         return False
+    if index.reflects_variables or (index.reflects and index.in_class(node)):
+        return False
     if code.name:
-        return not registers(index, node) and not index.reflects
+        return not registers(index, node)
     if isinstance(tree, (ast.Global, ast.Nonlocal)):
         return not index.readers.get((node, ""))
     if code.kind in ("if", "for", "try"):
@@ -271,7 +274,7 @@ def is_removable(index: Index, node: Node, *, imports: bool) -> bool:
         own = isinstance(target, ast.Attribute) and dotted(target.value) == "self" and code.reads <= {"self"}
         owner = next((n for n in index.ancestors(node) if n.code.kind == "class"), None)
         own = own and owner is not None and not has_foreign_base(index, owner, set())
-        return (own or bool(assignment(code))) and not index.reflects and is_pure(index, node)
+        return ((own and not index.reflects) or bool(assignment(code))) and is_pure(index, node)
     return False
 
 
@@ -279,7 +282,7 @@ def dead(index: Index, *, imports: bool = False, spared: frozenset[int] = frozen
     """The statements that only bind names which nothing that can run reads."""
     live: set[Node] = set()
     needed: set[Variable] = set()
-    wanted = {n for node in index.nodes if node.role & Role.ANCHORED for n in (node, *index.ancestors(node))}
+    wanted = {n for node in index.anchored for n in (node, *index.ancestors(node))}
     work = [node for body in index.program.values() for node in body]
     seen = set(work)
     while work:

@@ -107,7 +107,7 @@ def drop_targets(index: Index, node: Node, targets: ast.Tuple, values: ast.expr)
 
 
 def drop_counter(index: Index, node: Node, target: ast.expr, call: ast.Call) -> Program:
-    names = getattr(target, "elts", ())
+    names: list[ast.expr] = getattr(target, "elts", [])
     require(len(names) == 2 and call.args and is_unread(index, node, names[0]))
     return reword(index, node, f"for {node.code.source(names[1])} in {node.code.source(call.args[0])}:")
 
@@ -237,7 +237,25 @@ def simplify_statements(index: Index, failure: Failure) -> Iterator[Change]:
             # A wrong value is a bug of its own, so this needs a passing side to be checked against.
             checked = failure.check_is_guarded and failure.exception and not node.role
             if isinstance(tree, ast.Assign) and stores and checked and node.code.calls:
-                yield Change(("value", node.id), partial(put, index, node, tree.value, "None"))
+                yield Change(("value", node.id), partial(drop_value, index, node, tree.value))
+
+
+def drop_value(index: Index, node: Node, value: ast.expr) -> Program:
+    """Store `None`, and delete the assignments that served only to compute the value."""
+    edits: Edits = {node.id: [node.edit([(value, "None")])]}
+    kept = edits[node.id][0].code.reads
+    gone = [node]
+    for user in gone:
+        for variable in index.reads[user]:
+            if (
+                variable[0] is not None
+                and variable[1] not in kept
+                and set(gone) >= set(index.readers[variable])
+            ):
+                binders = index.binders.get(variable, ())
+                gone += [b for b in binders if assignment(b.code) and not b.role and b not in gone]
+    require(gone[1:])
+    return edited(index.program, {**{other.id: () for other in gone}, **edits})
 
 
 def shorten_code(index: Index, node: Node) -> Iterator[Change]:

@@ -47,6 +47,8 @@ class Node:
     role: Role = Role.NONE
     body: tuple[Node, ...] = ()
     clauses: tuple[Node, ...] = ()
+    # The line that gave the statement its role, which stays among its origins.
+    focus: int = 0
     # Survives edits, so that a rejected change is recognised in a later program.
     id: int = field(default_factory=lambda: next(IDS))
 
@@ -67,8 +69,9 @@ class Node:
         if len(lines) == len(self.origins):
             return replace(self, code=code_of(text))
         known = dict(zip(self.code.text.split("\n")[::-1], self.origins[::-1]))
-        rest = (known.get(line, self.origins[0]) for line in lines[1:])
-        return replace(self, code=code_of(text), origins=(self.origins[0], *rest))
+        rest = [known.get(line, self.origins[0]) for line in lines[1:]]
+        first = self.focus if self.focus and self.focus not in rest else self.origins[0]
+        return replace(self, code=code_of(text), origins=(first, *rest))
 
     def edit(self, edits: Iterable[tuple[ast.expr, str]]) -> Node:
         """Replace expressions that do not overlap."""
@@ -150,7 +153,7 @@ def render(body: Body, indent: str = "") -> list[tuple[str, int]]:
         joinable = group
         for number, pair in enumerate(zip(code.text.split("\n"), node.origins)):
             lines.append(pair if number in code.verbatim else (indent + pair[0], pair[1]))
-        if node.role & Role.KEEP:
+        if node.role and node.role & Role.KEEP:
             lines[-1] = (lines[-1][0] + "  # stressrun: keep", lines[-1][1])
         if code.is_header:
             lines += render(node.body, indent + "    ") or [(indent + "    pass", 0)]
@@ -256,9 +259,12 @@ class Reader:
                 lines.append(line)
                 origins.append(number)
         code = code_of("\n".join(lines))
+        focus = max(
+            (n for n in origins if n in self._roles), key=lambda n: self._roles[n] & Role.FAILS, default=0
+        )
         tree = code.tree
         if isinstance(tree, (ast.Import, ast.ImportFrom)):
             start = f"from {'.' * tree.level}{tree.module or ''} " if isinstance(tree, ast.ImportFrom) else ""
             names = [a.name + (f" as {a.asname}" if a.asname else "") for a in tree.names]
-            return [Node(code_of(f"{start}import {name}"), (top,), role) for name in names]
-        return [Node(code, tuple(origins), role)] if role or code.text != "pass" else []
+            return [Node(code_of(f"{start}import {name}"), (top,), role, focus=focus) for name in names]
+        return [Node(code, tuple(origins), role, focus=focus)] if role or code.text != "pass" else []

@@ -12,7 +12,14 @@ AGENT = Path(__file__).parents[2] / "agent"
 MODULES = [
     *("outline_effects", "outline_order", "outline"),
     *("rewrite_code", "rewrite_tree", "rewrite_names", "rewrite_slice", "rewrite_guards"),
-    *("rewrite_expressions", "rewrite_variables", "rewrite_functions", "rewrite_classes", "rewrite_argparse"),
+    *(
+        "rewrite_expressions",
+        "rewrite_variables",
+        "rewrite_functions",
+        "rewrite_parameters",
+        "rewrite_classes",
+        "rewrite_argparse",
+    ),
     *("rewrite_blocks", "rewrite_statements", "rewrite_search", "rewrite"),
 ]
 LOADER = """

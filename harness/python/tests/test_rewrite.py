@@ -1,0 +1,271 @@
+"""The server that proposes smaller programs, against oracles that run them or read them."""
+
+import ast
+import textwrap
+from pathlib import Path
+
+import pytest
+from rewrite_driver import Application, Server, count_lines, script_of, size_of
+
+APPLICATIONS = Path(__file__).parents[3] / "corpora" / "applications"
+LOST_UPDATE = """
+import threading
+
+class Stats:
+    def __init__(self):
+        self.hits = {}
+        self.lock = threading.Lock()
+
+    def record(self, key):
+        n = self.hits.get(key, 0)
+        self.hits[key] = n + 1  # pinned
+
+def main():
+    stats = Stats()
+
+    def work():
+        with stats.lock:
+            stats.record("a")
+        stats.record("a")
+
+    threads = [threading.Thread(target=work) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert stats.hits["a"] == 4  # fails
+
+main()  # calls
+"""
+
+
+def marked(script, *marks):
+    lines = script.split("\n")
+    return [["", n] for mark in marks for n, line in enumerate(lines, 1) if line.endswith(f"# {mark}")]
+
+
+def serve(script, **start):
+    script = textwrap.dedent(script)
+    return Server(script, failing=marked(script, "fails", "calls"), pinned=marked(script, "pinned"), **start)
+
+
+def smallest(script, fails=lambda text: True, **start):
+    """What is left of `script`. By default every candidate is accepted, so only the rules protect it."""
+    with serve(script, **start) as server:
+        return script_of(server.shrink(lambda program: fails(script_of(program)))[0])
+
+
+def every_candidate(server):
+    found, batch = [], []
+    while batch := server.next(8, [program["id"] for program in batch]):
+        found += batch
+    return found
+
+
+def application(tmp_path, script, **options):
+    (tmp_path / "app.py").write_text(textwrap.dedent(script), encoding="utf-8")
+    return Application(tmp_path, **options)
+
+
+def shrunk(app):
+    with app.serve() as server:
+        return server.shrink(app.fails)
+
+
+@pytest.mark.parametrize("name", ["sensor_dump", "invoice_export", "ticket_office"])
+def test_an_application_ends_within_twice_the_shortest_repro(name):
+    folder = APPLICATIONS / name
+    options = {}
+    if name == "ticket_office":
+        lines = [line.strip() for line in (folder / "app.py").read_text().split("\n")]
+        options = {"pause": lines.index("seat = self.free.pop()") + 1, "passing": {}}
+    best, runs = shrunk(Application(folder, **options))
+    assert size_of(best) <= 2 * count_lines((folder / "expert.py").read_text()), script_of(best)
+    assert runs <= 30
+
+
+def test_the_started_program_is_described_as_it_is():
+    with serve("import os, sys\n\nx = 1  # one\n") as server:
+        assert server.program["id"] == 0
+        assert server.program["origins"] == [1, 2, 3]
+        assert script_of(server.program) == "import os\nimport sys\nx = 1\n"
+
+
+def test_candidates_are_distinct_compile_and_come_to_an_end():
+    with serve(LOST_UPDATE) as server:
+        found = every_candidate(server)
+    texts = [script_of(program) for program in found]
+    assert len(set(texts)) == len(texts) > 3
+    for program, text in zip(found, texts):
+        compile(text, "", "exec")
+        assert len(program["origins"]) == text.count("\n")
+
+
+def test_only_rejected_changes_are_withheld_after_going_back():
+    with serve(LOST_UPDATE) as server:
+        first, second = server.next(2)
+        assert server.ask(accept=first["id"]) == server.ask(accept=0) == {}
+        again = [script_of(program) for program in server.next(100, [first["id"]])]
+    assert script_of(second) in again
+    assert script_of(first) not in again
+
+
+def test_origins_follow_inlined_and_collapsed_lines():
+    script = """
+        import ctypes
+        def peek(address):
+            return int(
+                ctypes.string_at(address),  # fails
+            )
+        print(peek(1))  # calls
+    """
+    with serve(script) as server:
+        best = server.next()[0]
+    assert script_of(best) == "import ctypes\nint(ctypes.string_at(1))\n"
+    assert best["origins"] == [2, 5]
+
+
+def test_a_local_module_is_cut_in_place(tmp_path):
+    helper = "# coding: latin-1\r\ndef spare():\r\n    pass\r\ndef parse():\r\n    return int('\xe9')\r\n"
+    (tmp_path / "helper.py").write_bytes(helper.encode("latin-1"))
+    (tmp_path / "other.py").write_text("\ufeffNAME = 1\n", encoding="utf-8")
+    script = "import other\ndef main():\n    import helper\n    helper.parse()\nmain()\n"
+    best, _ = shrunk(application(tmp_path, script))
+    assert script_of(best) == "import helper\nhelper.parse()\n"
+    assert best["modules"] == {
+        "helper.py": {"text": "def parse():\n    return int('\xe9')\n", "origins": [4, 5]}
+    }
+
+
+def test_an_unused_import_stays_when_it_is_the_trigger():
+    script = (
+        "import trigger\nimport bystander\ndef main():\n    print(1)\n    crash()  # fails\nmain()  # calls\n"
+    )
+    assert smallest(script, lambda text: "trigger" in text) == "import trigger\ncrash()\n"
+
+
+def test_arguments_replace_the_parser(tmp_path):
+    script = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--base", type=int, default=10)
+        parser.add_argument("word")
+        args = parser.parse_args()
+        int(args.word, args.base)
+    """
+    best, _ = shrunk(application(tmp_path, script, argv=["9", "--base", "8"]))
+    assert script_of(best) == 'int("9", 8)\n'
+
+
+def test_a_string_keeps_its_value_when_its_statement_moves_left():
+    script = '''
+        def main():
+            if True:
+                check("""a
+            b  # not a comment
+
+          c""")  # stressrun: keep
+        main()
+    '''
+    text = smallest(script)
+    assert ast.parse(text).body[0].value.args[0].value == "a\n    b  # not a comment\n\n  c"
+
+
+def test_a_kept_statement_keeps_its_comment():
+    script = "def main():\n    # stressrun: keep\n    warm_up()\n    other()\nif ready():\n    main()\n"
+    with serve(script) as server:
+        assert all(
+            "warm_up()  # stressrun: keep" in script_of(p) or p["steps"][-1]["keep"]
+            for p in every_candidate(server)
+        )
+
+
+def test_inlining_captures_no_name(tmp_path):
+    script = """
+        def scale(values, total):
+            count = len(values)
+            values.append(total // count)
+            return values
+        count = [len("abc")]
+        total = scale(list(count), count[0] * 5)
+        assert (count, total) != ([3], [3, 15])
+    """
+    app = application(tmp_path, script)
+    with app.serve() as server:
+        assert all(map(app.fails, every_candidate(server)))
+
+
+def test_what_decides_a_check_stays():
+    script = """
+        import sys
+        def verify(rows):
+            for row in rows:
+                if row.skipped:
+                    continue
+                if row.bad:
+                    sys.exit(1)  # fails
+        verify(load())  # calls
+    """
+    text = smallest(script)
+    assert all(part in text for part in ("for row in", "if row.skipped:", "continue", "if row.bad:"))
+
+
+@pytest.mark.parametrize(
+    ("last", "exception"), [("assert table", "AssertionError"), ("table[1]", "KeyError")]
+)
+def test_an_unguarded_failure_keeps_what_feeds_it(last, exception):
+    script = f"""
+        def fill(target):
+            target.update(load())
+        table = dict()
+        fill(table)
+        unrelated()
+        print(table)
+        {last}  # fails
+    """
+    text = smallest(script, check_is_guarded=False, exception=exception)
+    assert text == f"table = dict()\ntable.update(load())\n{last}\n"
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_race_keeps_its_join_its_lock_and_its_window(guarded):
+    pinned = marked(LOST_UPDATE, "pinned")[0][1]
+
+    def fails(program):
+        text = script_of(program)
+        assert "for thread in threads:\n" in text and "thread.join()" in text
+        assert program["origins"].count(pinned) == 1
+        return ".start()" in text and text.count("record(") == 3 and ".get(" in text
+
+    with serve(LOST_UPDATE, concurrent=True, check_is_guarded=guarded) as server:
+        best, _ = server.shrink(fails)
+    assert "with lock:" in script_of(best)
+    assert pinned - 1 in best["origins"]
+
+
+def test_a_foreign_function_keeps_its_types():
+    script = """
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        libc.getenv.restype = ctypes.c_char_p
+        ctypes.memset(libc.malloc(8), 0, 1 << 30)  # fails
+    """
+    text = smallest(script)
+    assert "malloc.restype" in text
+    assert "getenv" not in text
+
+
+def test_a_buffer_is_not_freed_early_by_losing_its_name():
+    script = """
+        import ctypes
+        buffer = ctypes.create_string_buffer(8)
+        crash(ctypes.addressof(buffer))  # fails
+    """
+    assert "buffer = " in smallest(script)
+
+
+def test_a_long_script_is_cut_by_the_first_candidate():
+    script = "".join(f"def f{n}(x):\n    y = x + {n}\n    return y\nv{n} = f{n}(1)\n" for n in range(250))
+    with serve(script + "crash(v7)  # fails\n") as server:
+        assert script_of(server.next()[0]) == "crash(8)\n"
