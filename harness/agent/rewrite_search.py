@@ -24,9 +24,10 @@ from rewrite_guards import Failure, deletable, synchronises, waits
 from rewrite_names import Index
 from rewrite_parameters import drop_parameters
 from rewrite_slice import STARTS, Slice, after_failure, dead, is_noise, sweep
-from rewrite_statements import keep_calls, simplify_statements, tidy_statements
+from rewrite_stack import shorten_stack, straighten
+from rewrite_statements import simplify_statements, tidy_statements
 from rewrite_tree import Change, Node, Program, Role, size, without
-from rewrite_variables import inline_variables, restore_names
+from rewrite_variables import inline_attributes, inline_variables, restore_names
 
 Rule = Callable[[Index, Failure], "Iterator[Change]"]
 Rules = Tuple[Rule, ...]
@@ -34,7 +35,7 @@ Rules = Tuple[Rule, ...]
 # Rules that keep what the program does, so that many of their changes can be tried in one run.
 SURFACE: Rules = (tidy_statements, unwrap_certain, invert_conditions, replace_parsers)
 STRUCTURE: Rules = (inline_functions, dissolve_objects, drop_parameters)
-TIDY: Rules = (*SURFACE, *STRUCTURE, inline_variables, fold_constants, restore_names)
+TIDY: Rules = (*SURFACE, *STRUCTURE, inline_variables, inline_attributes, fold_constants, restore_names)
 # Each step of a batch looks at every statement. This many looks take about a second.
 BATCH_WORK = 30_000
 # In a list this short, most halves hold a statement that is needed, so each is tried alone.
@@ -97,7 +98,7 @@ class Search:
         yield from self._bold()
         yield from self._deletions()
         yield from self._batches()
-        yield from self._singles((*TIDY, unwrap, simplify_statements))
+        yield from self._singles((shorten_stack, *TIDY, unwrap, simplify_statements))
         yield Change("layout", lambda: self._index.program)
 
     def _retries(self) -> Iterator[Change]:
@@ -124,7 +125,7 @@ class Search:
                 yield Change(("bold", number), partial(self._cut_to, extent, imports, rules))
 
     def _cut_to(self, extent: str, imports: bool, rules: Rules) -> Program:
-        index = Index(keep_calls(self._index)) if extent == "narrow" else self._index
+        index = straighten(self._index) if extent == "narrow" else self._index
         unlikely = after_failure(index, surely=extent != "narrow")
         unlikely.update(node for node in index.nodes if is_noise(index, node))
         roots = [node for node in index.nodes if node.role]

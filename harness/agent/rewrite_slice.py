@@ -206,6 +206,7 @@ class Slice:
             self._want(m for m in node.body if is_implicit(index, m) or (index.reflects and m.code.name))
         elif code.kind == "def":
             self._want(n for n in node.own() if n.code.yields or isinstance(n.code.tree, ast.Return))
+            self._want(n for n in node.own() if "super" in n.code.reads)
             if self._wide:
                 self._want(n for n in node.own() if isinstance(n.code.tree, ast.Raise))
                 for name in code.parameters[index.in_class(node) :]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,7 +25,7 @@ from rewrite_code import (
     statement_call,
 )
 from rewrite_guards import Failure
-from rewrite_names import Index, Variable
+from rewrite_names import Index
 from rewrite_slice import OUTPUT, calls_local
 from rewrite_tree import Change, Edits, Node, Program, Role, edited
 
@@ -153,34 +152,6 @@ def merge_append(index: Index, node: Node, name: str) -> Program:
     require(not (node.role | user.role) & Role.ANCHORED)
     merged = user.retext(f"{name} = [{user.code.source(call.args[0])}]")
     return edited(index.program, {node.id: (), user.id: [merged]})
-
-
-def keep_calls(index: Index) -> Program:
-    """Reduce each outer statement of the failing stack to the call that never returned."""
-    frames = [node for node in index.nodes if node.role & Role.STACK]
-    entered = {outer.code.name for node in frames for outer in index.ancestors(node)} - {""}
-    for frame in frames:
-        node = index.by_id[frame.id]
-        calls = [call for call in node.code.calls if callee(call) in entered]
-        if len(calls) == 1 and node.role == Role.STACK and not node.code.is_header:
-            # A generator or a coroutine runs only when something consumes it.
-            definitions = (n for n in index.nodes if n.code.name == callee(calls[0]))
-            lazy = any(
-                d.code.text.startswith("async") or any(n.code.yields for n in d.own()) for d in definitions
-            )
-            consumed = isinstance(node.code.parents[calls[0]], ast.Await)
-            unread = not any(is_read_earlier(index, node, variable) for variable in index.writes[node])
-            if (consumed or not lazy) and unread:
-                with contextlib.suppress(Unfit):
-                    index = Index(keep_only(index, node, calls[0]))
-    return index.program
-
-
-def is_read_earlier(index: Index, node: Node, variable: Variable) -> bool:
-    readers = index.readers.get(variable, ())
-    return any(
-        index.position[r] <= index.position[node] or index.scope[r] is not index.scope[node] for r in readers
-    )
 
 
 def only_reports(index: Index, node: Node) -> bool:

@@ -127,12 +127,45 @@ def can_move(index: Index, node: Node, value: ast.expr, user: Node, use: ast.exp
     return parent is statement_call(code) and bool(user.role & Role.FAILS)
 
 
+def inline_attributes(index: Index, failure: Failure) -> Iterator[Change]:
+    for node in index.nodes:
+        tree, scope = node.code.tree, index.scope[node]
+        if isinstance(tree, ast.Assign) and isinstance(scope, Node) and scope.code.name == "__init__":
+            target = tree.targets[0]
+            plain = len(tree.targets) == 1 and index.parent[node] is scope and not node.role & Role.ANCHORED
+            if plain and isinstance(target, ast.Attribute) and dotted(target.value) == "self":
+                yield Change(
+                    ("attribute", node.id), partial(inline_attribute, index, node, target.attr, tree.value)
+                )
+
+
+def inline_attribute(index: Index, node: Node, name: str, value: ast.expr) -> Program:
+    """Write out an attribute that is the same constant or global in every instance."""
+    require(index.binders[None, name] == [node] and not index.reflects)
+    text = node.code.source(value)
+    variable = (index.file[node], text)
+    if is_constant(value):
+        require(len(text) <= LONGEST_REPEATED)
+    else:
+        binders = index.binders.get(variable, [])
+        require(len(binders) == 1 and index.resolve(node, text) == variable and not index.in_loop(binders[0]))
+    pairs: dict[Node, list[tuple[ast.expr, str]]] = {}
+    for reader, place in index.uses((None, name)):
+        require(dotted(place) == f"self.{name}" and index.resolve(reader, text) == variable)
+        require(text not in reader.code.inner)
+        pairs.setdefault(reader, []).append((place, text))
+    require(pairs)
+    edits: Edits = {reader.id: [reader.edit(found)] for reader, found in pairs.items()}
+    return edited(index.program, {**edits, node.id: ()})
+
+
 def restore_names(index: Index, failure: Failure) -> Iterator[Change]:
-    """Take the number off a name that was made up to avoid one which has since gone."""
+    """Shorten a name that was made up to avoid one which has since gone."""
     for (scope, name), binders in index.binders.items():
-        stem = name.rstrip("0123456789")
-        if scope is not None and stem != name and name not in failure.words:
-            yield Change(("name", binders[0].id, name), partial(rename, index, scope, name, stem))
+        if scope is not None and name not in failure.words:
+            stem = name.rstrip("0123456789") if name[-1].isdigit() else name.partition("_")[2]
+            if stem in failure.words and stem.isidentifier():
+                yield Change(("name", binders[0].id, name), partial(rename, index, scope, name, stem))
 
 
 def rename(index: Index, scope: Scope, old: str, new: str) -> Program:

@@ -20,7 +20,7 @@ MODULES = [
         "rewrite_classes",
         "rewrite_argparse",
     ),
-    *("rewrite_blocks", "rewrite_statements", "rewrite_search", "rewrite"),
+    *("rewrite_blocks", "rewrite_statements", "rewrite_stack", "rewrite_search", "rewrite"),
 ]
 LOADER = """
 import sys

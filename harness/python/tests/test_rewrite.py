@@ -171,13 +171,11 @@ def test_a_string_keeps_its_value_when_its_statement_moves_left():
     assert ast.parse(text).body[0].value.args[0].value == "a\n    b  # not a comment\n\n  c"
 
 
-def test_a_kept_statement_keeps_its_comment():
+def test_a_kept_statement_stays_and_is_still_marked():
     script = "def main():\n    # stressrun: keep\n    warm_up()\n    other()\nif ready():\n    main()\n"
     with serve(script) as server:
-        assert all(
-            "warm_up()  # stressrun: keep" in script_of(p) or p["steps"][-1]["keep"]
-            for p in every_candidate(server)
-        )
+        for program in every_candidate(server):
+            assert [step["keep"] for step in program["steps"] if "warm_up()" in step["source"]] == [True]
 
 
 def test_inlining_captures_no_name(tmp_path):
@@ -262,7 +260,21 @@ def test_a_buffer_is_not_freed_early_by_losing_its_name():
         buffer = ctypes.create_string_buffer(8)
         crash(ctypes.addressof(buffer))  # fails
     """
-    assert "buffer = " in smallest(script)
+    assert "buffer = " in smallest(script, lambda text: "crash(" in text)
+
+
+def test_the_stack_shows_where_a_dispatch_leads():
+    script = """
+        HANDLERS = {}
+        def handler(function):
+            HANDLERS[function.__name__] = function
+        @handler
+        def show(item):
+            crash(item)  # fails
+        HANDLERS[command()](1)  # calls
+    """
+    with serve(script) as server:
+        assert script_of(server.next()[0]) == "crash(1)\n"
 
 
 def test_a_long_script_is_cut_by_the_first_candidate():
