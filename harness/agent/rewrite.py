@@ -14,13 +14,14 @@ Reads one JSON request on each line of stdin, and answers each with one line on 
     argv              optional: the script's arguments, without its own name
 
 `{"next": {"count": N, "rejected": [ID, ...]}}` is answered with `{"candidates": [P, ...]}`:
-at most N programs, each one change away from the current one. None means that no more will come.
+at most N programs that are smaller than the current one. None means that no more will come.
 
 `{"accept": ID}` makes any program that was offered the current one, and is answered with `{}`.
 
-A program P is `{"id", "steps", "origins", "modules": {file: {"text", "origins"}}}`. `steps` is
-as in `outline.py`. `origins` gives for each line the line of the started file that it comes
-from, or 0. `modules` has the local modules that differ from those on disk.
+A program P is `{"id", "steps", "origins", "modules": {file: {"text", "origins"}}, "folded"}`.
+`steps` is as in `outline.py`. `origins` gives for each line the line of the started file that it
+comes from, or 0. `modules` has the local modules that differ from those on disk. `folded` lists
+the lines that were moved into the script from a module, each as [line, file, line in that file].
 """
 
 from __future__ import annotations
@@ -34,16 +35,19 @@ import sys
 import tokenize
 import warnings
 from collections.abc import Hashable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from outline import outline
 from rewrite_code import Unfit
 from rewrite_guards import Failure, protect
 from rewrite_names import Index, imported_file
-from rewrite_search import Memory, Proposal, Search, is_sound
+from rewrite_search import Memory, Search, is_sound
 from rewrite_tree import Program, Reader, Role, render, size, walk
 
 LARGEST_MODULE = 200_000
+# An origin is a line number plus this many times the number of its file.
+FILE_STRIDE = 1 << 32
 # Syntax trees are many small objects that live long, so frequent collections only cost time.
 COLLECT_EVERY = 100_000
 UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError, Unfit)
@@ -54,7 +58,6 @@ class Offer(NamedTuple):
     program: Program
     # The hash of its texts, since different changes may lead to the same program.
     digest: int
-    is_retry: bool = False
 
 
 def read_module(folder: str, file: str) -> str:
@@ -78,14 +81,14 @@ def load(start: dict[str, Any]) -> tuple[dict[str, str], Program]:
     for file in files:
         with contextlib.suppress(*UNREADABLE):
             texts[file] = read_module(start["folder"], file) if file else texts[""]
-            program[file] = Reader(texts[file], roles_in(start, file)).block()
+            program[file] = Reader(texts[file], roles_in(start, file), len(program) * FILE_STRIDE).block()
             imported = dict.fromkeys(map(imported_file, walk(program[file])))
             files += [name for name in imported if name and name not in files and start.get("folder")]
     # Which frame is the innermost local one is known only now that all local files are.
     for file, line in [frame for frame in start.get("failing", ()) if frame[0] in program][:1]:
         roles = roles_in(start, file)
         roles[line] |= Role.FAILS
-        program[file] = Reader(texts[file], roles).block()
+        program[file] = Reader(texts[file], roles, list(program).index(file) * FILE_STRIDE).block()
     return texts, program
 
 
@@ -102,6 +105,7 @@ class Session:
 
     def __init__(self, start: dict[str, Any]) -> None:
         self._texts, program = load(start)
+        self._files = list(program)
         self._failure = Failure(
             words=frozenset(re.findall(r"\w+", " ".join(self._texts.values()))),
             exception=start.get("exception") or "",
@@ -112,52 +116,37 @@ class Session:
         # A script that cannot be read as a tree is left as it is.
         self._offers = [Offer("start", protect(program, self._failure) if "" in program else {}, 0)]
         self._memory = Memory()
-        self._accepted: set[int] = set()
         self._rejected: set[int] = set()
-        self._proposals: Iterator[tuple[Proposal, dict[str, object], int]] = iter(())
-        self._held: list[tuple[Proposal, dict[str, object], int]] = []
+        self._proposals: Iterator[dict[str, object]] = iter(())
         self.accept(0)
 
     def started(self) -> dict[str, object]:
         text = self._texts[""]
         lines = text.count("\n") + (not text.endswith("\n"))
-        return {"id": 0, "steps": steps_of(text), "origins": list(range(1, lines + 1)), "modules": {}}
+        origins = list(range(1, lines + 1))
+        return {"id": 0, "steps": steps_of(text), "origins": origins, "modules": {}, "folded": []}
 
     def accept(self, number: int) -> None:
-        self._accepted.add(number)
-        self._proposals, self._held = self._fresh(number), []
+        self._proposals = self._fresh(number)
 
     def next(self, count: int, rejected: list[int]) -> list[dict[str, object]]:
         for number in rejected:
-            offer = self._offers[number]
-            self._rejected.add(offer.digest)
-            self._memory.reject(offer.key, for_good=number in self._accepted)
-        candidates: list[dict[str, object]] = []
-        while len(candidates) < count:
-            found = self._held.pop() if self._held else next(self._proposals, None)
-            if not found:
-                break
-            proposal, described, digest = found
-            # A second try is wasted on a program that a first try is about to replace.
-            if proposal.is_retry and candidates and not self._offers[-1].is_retry:
-                self._held.append(found)
-                break
-            candidates.append({"id": len(self._offers), **described})
-            self._offers.append(Offer(proposal.key, proposal.program, digest, proposal.is_retry))
-        return candidates
+            self._rejected.add(self._offers[number].digest)
+            self._memory.reject(self._offers[number].key)
+        return list(islice(self._proposals, count))
 
-    def _fresh(self, current: int) -> Iterator[tuple[Proposal, dict[str, object], int]]:
-        """The proposals that are smaller, sound and not yet known, each with its description and digest."""
+    def _fresh(self, current: int) -> Iterator[dict[str, object]]:
+        """Offer and describe each proposal that is smaller, sound and not yet known."""
         program = self._offers[current].program
         if not program:
             return
         before, limit = Index(program), size(program)
         seen = {hash(tuple(sorted((file, self._texts[file]) for file in program)))}
-        for proposal in Search(program, self._failure, self._memory).proposals():
-            after = Index(proposal.program)
+        for key, proposal in Search(program, self._failure, self._memory).proposals():
+            after = Index(proposal)
             # The started program still has its comments, so its bare tree is smaller too.
             measure = size(after.program)
-            if measure > limit or (measure == limit and (current or proposal.key != "layout")):
+            if measure > limit or (measure == limit and (current or key != "layout")):
                 continue
             lines = {file: render(body) for file, body in after.program.items()}
             texts = {file: "".join(line + "\n" for line, _ in found) for file, found in lines.items()}
@@ -170,11 +159,18 @@ class Session:
                     compile(text, "", "exec", dont_inherit=True)
             except UNREADABLE:
                 continue
-            origins = {file: [origin for _, origin in found] for file, found in lines.items()}
-            changed = (file for file in texts if file and texts[file] != self._texts[file])
-            modules = {file: {"text": texts[file], "origins": origins[file]} for file in changed}
-            described = {"steps": steps_of(texts[""]), "origins": origins[""], "modules": modules}
-            yield proposal._replace(program=after.program), described, digest
+            self._offers.append(Offer(key, after.program, digest))
+            yield {"why": str(key)[:30], "id": len(self._offers) - 1, **self._describe(texts, lines)}
+
+    def _describe(self, texts: dict[str, str], lines: dict[str, list[tuple[str, int]]]) -> dict[str, object]:
+        places = {file: [divmod(origin, FILE_STRIDE) for _, origin in lines[file]] for file in lines}
+        changed = (file for file in texts if file and texts[file] != self._texts[file])
+        return {
+            "steps": steps_of(texts[""]),
+            "origins": [0 if file else line for file, line in places[""]],
+            "modules": {f: {"text": texts[f], "origins": [line for _, line in places[f]]} for f in changed},
+            "folded": [[n, self._files[file], line] for n, (file, line) in enumerate(places[""], 1) if file],
+        }
 
 
 def steps_of(text: str) -> object:

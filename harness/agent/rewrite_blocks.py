@@ -13,6 +13,7 @@ from rewrite_code import Unfit, assignment, dotted, is_constant, require
 from rewrite_expressions import value_of, written
 from rewrite_guards import Failure, holds_lock
 from rewrite_names import MAIN_TEST, Index
+from rewrite_slice import JUMPS
 from rewrite_tree import Body, Change, Node, Program, Role, edited, walk
 
 # Trying more items than this is left to the changes that shorten the list.
@@ -42,6 +43,13 @@ def unwrap_certain(index: Index, failure: Failure) -> Iterator[Change]:
             taken = not index.file[node]
         elif node.role & Role.DECIDES:
             continue
+        elif node.code.kind == "with" and only_yields(index, node):
+            yield Change(("with", node.id), partial(unwrap_with, index, node))
+            continue
+        elif isinstance(tree, ast.If) and node.code.kind == "if" and not node.body + node.clauses:
+            if isinstance(tree.test, ast.Call):
+                yield Change(("test", node.id), partial(keep_test, index, node, tree.test))
+            continue
         elif node.code.kind == "if" and isinstance(tree, ast.If) and known_truth(tree.test) is not None:
             taken = bool(known_truth(tree.test))
         else:
@@ -49,6 +57,24 @@ def unwrap_certain(index: Index, failure: Failure) -> Iterator[Change]:
                 yield Change(("item", node.id, 0), partial(unwrap_for, index, node, 0))
             continue
         yield Change(("branch", node.id, taken), partial(unwrap_if, index, node, taken))
+
+
+def only_yields(index: Index, node: Node) -> bool:
+    """Whether `node` is a `with` of the program's own context manager, of which nothing is left."""
+    calls = node.code.calls
+    binders = index.binders.get(index.resolve(node, dotted(calls[0].func)), []) if len(calls) == 1 else []
+    return len(binders) == 1 and [inner.code.text for inner in binders[0].body] == ["yield"]
+
+
+def keep_test(index: Index, node: Node, test: ast.expr) -> Program:
+    return edited(index.program, {node.id: [node.retext(node.code.source(test))]})
+
+
+def early_exits(index: Index) -> list[Node]:
+    """The conditions that do nothing but leave, which most runs never meet."""
+    exits = (ast.Return, ast.Raise, ast.Continue)
+    found = [n for n in index.nodes if n.code.kind == "if" and n.body and not n.clauses]
+    return [n for n in found if isinstance(n.body[-1].code.tree, exits) and not any(i.role for i in n.walk())]
 
 
 def invert_conditions(index: Index, failure: Failure) -> Iterator[Change]:
@@ -85,6 +111,13 @@ def known_truth(test: ast.expr) -> bool | None:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         inner = known_truth(test.operand)
         return None if inner is None else not inner
+    if isinstance(test, ast.BoolOp):
+        first = known_truth(test.values[0])
+        return first if first is isinstance(test.op, ast.Or) else None
+    if isinstance(test, ast.Compare) and [type(op) for op in test.ops] in ([ast.Is], [ast.IsNot]):
+        values = [side.value for side in (test.left, *test.comparators) if isinstance(side, ast.Constant)]
+        if len(values) == 2 and None in values:
+            return (values[0] is values[1]) == isinstance(test.ops[0], ast.Is)
     return bool(test.value) if isinstance(test, ast.Constant) else None
 
 
@@ -96,8 +129,20 @@ def unwrap_likely(index: Index, failure: Failure) -> Iterator[Change]:
         elif node.code.kind in ("if", "try") and not node.role & (Role.GUARDED | Role.STACK):
             entered = any(inner.role & Role.STACK for inner in walk(node.body))
             # In a loop, earlier rounds may have gone another way.
-            if entered and not index.in_loop(node):
+            if entered and (node.code.kind == "try" or not index.in_loop(node)):
                 yield Change(("branch", node.id, True), partial(unwrap_if, index, node, True))
+        elif node.code.kind == "with" and not node.role and enters_as_itself(index, node):
+            # The block was never left, so that only entering it can matter.
+            if any(inner.role & Role.STACK for inner in walk(node.body)) and not index.in_loop(node):
+                yield Change(("with", node.id), partial(unwrap_with, index, node))
+
+
+def enters_as_itself(index: Index, node: Node) -> bool:
+    """Whether `node` is a `with` of one of the program's classes, whose `__enter__` only returns `self`."""
+    calls = node.code.calls
+    binders = index.binders.get(index.resolve(node, dotted(calls[0].func)), []) if calls else []
+    methods = [member for owner in binders for member in owner.body if member.code.name == "__enter__"]
+    return bool(node.code.writes) and [n.code.text for m in methods for n in m.body] == ["return self"]
 
 
 def unwrap_unused(index: Index, failure: Failure) -> Iterator[Change]:
@@ -127,11 +172,14 @@ def items_of(index: Index, node: Node) -> list[str]:
 
 
 def unwrap(index: Index, failure: Failure) -> Iterator[Change]:
-    for node in index.nodes:
+    # A loop often needs several rounds only to meet a condition, so conditions go first.
+    for node in sorted(index.nodes, key=lambda node: node.code.kind == "for"):
         kind = node.code.kind
         if node.role & (Role.GUARDED | Role.STACK) and not only_gives_up(index, node):
             continue
-        if kind in ("if", "try", "while"):
+        # A block that only leaves would cut off all that follows it.
+        leaves = kind == "if" and node.body and isinstance(node.body[-1].code.tree, (*JUMPS, ast.Raise))
+        if kind in ("if", "try", "while") and node.body and (not leaves or any(n.role for n in node.walk())):
             yield Change(("branch", node.id, True), partial(unwrap_if, index, node, True))
         if kind == "if" and node.clauses:
             yield Change(("branch", node.id, False), partial(unwrap_if, index, node, False))

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, Callable
 
-from rewrite_code import WIDTH, Unfit, assignment, is_constant, require
+from rewrite_code import WIDTH, Unfit, assignment, dotted, is_constant, require
 from rewrite_guards import Failure
 from rewrite_names import Index
 from rewrite_tree import Change, Node, Program, Role, edited
@@ -37,6 +37,7 @@ OPERATORS: dict[type, Callable[[Any, Any], object]] = {
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
     ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
 }
 
 
@@ -91,7 +92,8 @@ def variable_value(index: Index, node: Node, name: ast.Name) -> object:
         for reader, use in index.uses(variable):
             outer = reader.code.parents[use]
             looks_up = isinstance(outer, ast.Subscript) and isinstance(outer.ctx, ast.Load)
-            require(looks_up or isinstance(outer, ast.For) or getattr(outer, "attr", "") in METHODS)
+            measures = isinstance(outer, ast.Call) and dotted(outer.func) == "len"
+            require(looks_up or measures or isinstance(outer, ast.For) or getattr(outer, "attr", "") in METHODS)
     return value
 
 
@@ -115,6 +117,8 @@ def fold_constants(index: Index, failure: Failure) -> Iterator[Change]:
         if node.role & (Role.FIXED | Role.DECIDES):
             continue
         for part in node.code.parents:
+            if isinstance(part, ast.comprehension) and isinstance(part.target, ast.Tuple):
+                yield Change(("keys", node.id), partial(fold_keys, index, node, part.target, part.iter))
             # The call that fails must stay a call.
             outermost = node.role & Role.FAILS and isinstance(node.code.parents[part], ast.stmt)
             if isinstance(part, (ast.Call, ast.Subscript, ast.BinOp)) and not outermost:
@@ -124,6 +128,18 @@ def fold_constants(index: Index, failure: Failure) -> Iterator[Change]:
                     continue
                 if len(text) <= WIDTH // 2:
                     yield Change(("fold", node.id, text), partial(fold, index, node, part, text))
+
+
+def fold_keys(index: Index, node: Node, target: ast.Tuple, items: ast.expr) -> Program:
+    """Write out the first parts of literal pairs, where a comprehension reads nothing else of them."""
+    names = [dotted(part) for part in node.code.parents if isinstance(part, ast.Name)]
+    require(len(target.elts) == 2 and dotted(target.elts[0]) and names.count(dotted(target.elts[1])) == 1)
+    try:
+        text = written([first for first, _ in value_of(index, node, items)])
+    except (TypeError, ValueError, csv.Error) as error:
+        raise Unfit from error
+    require(len(text) <= WIDTH // 2)
+    return edited(index.program, {node.id: [node.edit([(target, dotted(target.elts[0])), (items, text)])]})
 
 
 def fold(index: Index, node: Node, part: ast.expr, text: str) -> Program:

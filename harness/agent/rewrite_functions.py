@@ -60,7 +60,15 @@ def inline_functions(index: Index, failure: Failure) -> Iterator[Change]:
                 yield Change(("function", node.id), partial(inline_function, index, node))
 
 
-def inline_function(index: Index, function: Node) -> Program:
+def inline_guessed_methods(index: Index, failure: Failure) -> Iterator[Change]:
+    """Methods with a common name, whose only call may be on an object of another kind."""
+    for node in index.nodes:
+        variable = (None, node.code.name)
+        if node.code.name in COMMON_METHODS and index.binders.get(variable) == [node]:
+            yield Change(("method", node.id), partial(inline_function, index, node, guess=True))
+
+
+def inline_function(index: Index, function: Node, *, guess: bool = False) -> Program:
     uses = index.uses(index.variable(function))
     require(len(uses) == 1)
     site, use = uses[0]
@@ -69,7 +77,7 @@ def inline_function(index: Index, function: Node) -> Program:
         owner = index.scope[function]
         assert isinstance(owner, Node)
         receiver = site.code.source(use.value)
-        if use.attr in COMMON_METHODS and receiver != "self":
+        if use.attr in COMMON_METHODS and receiver != "self" and not guess:
             variable = (None, use.value.attr) if isinstance(use.value, ast.Attribute) else None
             binders = index.binders.get(variable or index.resolve(site, receiver), ())
             require(any(owner.code.name in binder.code.reads for binder in binders))

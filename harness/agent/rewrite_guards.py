@@ -24,6 +24,8 @@ WANT_OF_DATA = re.compile(
 )
 LOCK_LIKE = re.compile(r"lock|mutex|sem|cond|guard|\b_?(cv|mu)\b", re.IGNORECASE)
 LOCK_TYPES = {"Lock", "RLock", "Condition", "Semaphore", "BoundedSemaphore", "allocate_lock"}
+# Another thread may wait for one of these for ever.
+SIGNALS = {"set", "put", "put_nowait", "task_done", "set_result"}
 # Leaving the `with` block of one of these waits for its workers.
 POOL_LIKE = re.compile(r"Executor|Pool|TaskGroup")
 
@@ -86,7 +88,9 @@ def protect(program: Program, failure: Failure) -> Program:
                 *(outer for outer in index.enclosing(node) if outer.code.kind in ("for", "while")),
             ]
         index = Index(with_role(index.program, found, Role.DECIDES))
-    if failure.check_is_guarded or not (checks or WANT_OF_DATA.fullmatch(failure.exception)):
+    # A wait hangs just as well when whatever would end it is gone.
+    blocks = not failure.exception and any(n.role & Role.FAILS and may_block(n) for n in index.nodes)
+    if failure.check_is_guarded or not (checks or blocks or WANT_OF_DATA.fullmatch(failure.exception)):
         return index.program
     roots = [node for node in index.nodes if node.role & (Role.FAILS | Role.DECIDES)]
     if failure.concurrent:
@@ -109,6 +113,11 @@ def is_wait(call: ast.Call) -> bool:
     return callee(call) in WAITS
 
 
+def may_block(node: Node) -> bool:
+    gets = any(callee(call) == "get" and not call.args for call in node.code.calls)
+    return node.code.kind == "while" or gets or any(map(is_wait, node.code.calls))
+
+
 def synchronises(node: Node) -> bool:
     return any(callee(call) in SYNCHRONISES for call in node.code.calls)
 
@@ -128,6 +137,43 @@ def holds_lock(index: Index, node: Node) -> bool:
     )
 
 
+def is_bystander(index: Index, node: Node, failure: Failure) -> bool:
+    """Whether `node` is on the stack only because its thread was waiting for the one that failed."""
+    return node.role == Role.STACK and not failure.exception and any(map(is_wait, node.code.calls))
+
+
+def orders_threads(index: Index, node: Node, gone: set[Node]) -> bool:
+    """Whether the statements that remain could race or block for want of `node`."""
+    if synchronises(node):
+        return True
+    signals = any(callee(call) in SIGNALS for call in node.code.calls)
+    if not signals and not any(map(is_wait, node.code.calls)):
+        return False
+    path = [node, *index.enclosing(node)]
+    later = (n for inner in path for n in index.siblings(inner)[index.siblings(inner).index(inner) + 1 :])
+    is_last = not isinstance(index.scope[node], Node) and gone.issuperset(later)
+    if is_last and not signals:
+        return False
+    # It may go together with every other mention of what it acts on.
+    loops = (outer for outer in path if outer is node or outer.code.kind == "for")
+    subjects = {v for n in loops for v in index.reads[n] if any(not b.code.is_import for b in index.binders.get(v, ()))}
+    return not all(gone.issuperset(index.readers[v]) for v in subjects)
+
+
+def gives_value(index: Index, node: Node) -> bool:
+    """Whether `node` is the last `return` or the only `yield` of a function whose result is used."""
+    function = index.scope[node]
+    if not isinstance(function, Node) or function.code.kind != "def":
+        return False
+    if node.code.yields:
+        return sum(other.code.yields for other in function.own()) == 1
+    if node is not function.body[-1] or not isinstance(node.code.tree, ast.Return):
+        return False
+    callers = index.readers.get(index.variable(function), ())
+    calls = (statement_call(caller.code) for caller in callers)
+    return any(not call or callee(call) != function.code.name for call in calls)
+
+
 def deletable(index: Index, wanted: list[Node], failure: Failure, *, attributes: bool = True) -> list[Node]:
     """The parts of `wanted` that can go, given the roles and what the remaining statements read.
 
@@ -144,14 +190,19 @@ def deletable(index: Index, wanted: list[Node], failure: Failure, *, attributes:
             gone.difference_update(back)
 
     for node in index.nodes:
-        orders_threads = failure.concurrent and synchronises(node) and index.scope[node] not in gone
-        if node in gone and (node.role or orders_threads):
+        if node in gone and node.role and not is_bystander(index, node, failure):
             restore(node)
+    for node in index.nodes:
+        if node in gone and index.scope[node] not in gone:
+            if (failure.concurrent and orders_threads(index, node, gone)) or (attributes and gives_value(index, node)):
+                restore(node)
     while work:
         node = work.pop()
         for variable in index.reads[node]:
             binders = [b for b in index.binders.get(variable, ()) if b is not node]
             binders = [b for b in binders if not isinstance(b.code.tree, (ast.AugAssign, ast.Delete))]
+            if variable[0] == index.scope[node]:
+                binders = [b for b in binders if index.position[b] < index.position[node]] or binders
             if binders and (attributes or variable[0] is not None) and gone.issuperset(binders):
                 restore(binders[0])
         # A foreign function that has lost its types crashes by itself, on a truncated pointer.

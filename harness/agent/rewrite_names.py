@@ -19,6 +19,7 @@ from rewrite_tree import Body, Node, Program, Role
 Scope = Union[Node, str]
 # A scope and a name in it. Attributes have no scope.
 Variable = Tuple[Union[Scope, None], str]
+CONTEXT_METHODS = ("__enter__", "__exit__")
 MAIN_TEST = re.compile(r"if __name__ == (['\"])__main__\1:")
 
 
@@ -111,11 +112,15 @@ class Index:
         updated = tree.target if isinstance(tree, ast.AugAssign) else None
         reads += [(None, a.attr) for a in code.attributes if not isinstance(a.ctx, ast.Store) or a is updated]
         for call in code.calls:
-            if callee(call) in ("getattr", "hasattr") and len(call.args) > 1 and text_of(call.args[1]):
+            if callee(call) == "enter_context":
+                reads += [(None, name) for name in CONTEXT_METHODS]
+            elif callee(call) in ("getattr", "hasattr") and len(call.args) > 1 and text_of(call.args[1]):
                 reads.append((None, text_of(call.args[1])))
             elif dotted(call.func) in ("getattr", "globals", "locals", "vars", "eval", "exec"):
                 self.reflects = True
                 self.reflects_variables |= callee(call) not in ("getattr", "vars") or not call.args
+        if any(self._may_be_local(node, item.context_expr) for item in getattr(tree, "items", ())):
+            reads += [(None, name) for name in CONTEXT_METHODS]
         function = prototype_of(code)
         if function:
             named = (None, function.attr) if isinstance(function, ast.Attribute) else None
@@ -127,6 +132,12 @@ class Index:
         self.reads[node] = list(dict.fromkeys(reads))
         for variable in self.reads[node]:
             self.readers[variable].append(node)
+
+    def _may_be_local(self, node: Node, value: ast.expr) -> bool:
+        """Whether `value` is anything but a call of a builtin or of a library's function."""
+        first = dotted(getattr(value, "func", None)).partition(".")[0]
+        binders = self.binders.get(self.resolve(node, first), ())
+        return not first or any(not b.code.is_import or imported_file(b) in self.program for b in binders)
 
     def _foreign_reads(self, node: Node) -> Iterator[Variable]:
         """The variables of other files that `node` reads."""

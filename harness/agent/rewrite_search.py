@@ -2,31 +2,34 @@
 
 The likely answer comes first: a slice of the failing stack, with everything inlined that
 can be. Then statements are deleted in halving chunks, blocks are unwrapped and single
-statements are shortened. When nothing new is left, rejected changes get a second try.
+statements are shortened. Each run costs a process start, so a change is offered together
+with all the tidying that it enables, and only if that saves a line.
 """
 
 from __future__ import annotations
 
 import builtins
 import contextlib
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Hashable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Callable, NamedTuple, Tuple
 
 from rewrite_argparse import replace_parsers
-from rewrite_blocks import invert_conditions, unwrap, unwrap_certain, unwrap_likely, unwrap_unused
+from rewrite_blocks import early_exits, invert_conditions, unwrap, unwrap_certain, unwrap_likely, unwrap_unused
 from rewrite_classes import dissolve_objects
 from rewrite_code import Unfit, callee, require
 from rewrite_expressions import fold_constants
-from rewrite_functions import inline_functions
-from rewrite_guards import Failure, deletable, synchronises, waits
+from rewrite_functions import inline_functions, inline_guessed_methods
+from rewrite_guards import Failure, deletable, is_bystander, synchronises, waits
 from rewrite_names import Index
+from rewrite_modules import fold_modules
 from rewrite_parameters import drop_parameters
-from rewrite_slice import STARTS, Slice, after_failure, dead, is_noise, sweep
+from rewrite_records import unwrap_records
+from rewrite_slice import STARTS, Slice, after_failure, changed_by, dead, is_noise, sweep
 from rewrite_stack import shorten_stack, straighten
 from rewrite_statements import simplify_statements, tidy_statements
-from rewrite_tree import Change, Node, Program, Role, size, without
+from rewrite_tree import Change, Node, Program, Role, size, walk, without
 from rewrite_variables import inline_attributes, inline_variables, restore_names
 
 Rule = Callable[[Index, Failure], "Iterator[Change]"]
@@ -34,20 +37,14 @@ Rules = Tuple[Rule, ...]
 
 # Rules that keep what the program does, so that many of their changes can be tried in one run.
 SURFACE: Rules = (tidy_statements, unwrap_certain, invert_conditions, replace_parsers)
-STRUCTURE: Rules = (inline_functions, dissolve_objects, drop_parameters)
+STRUCTURE: Rules = (inline_functions, dissolve_objects, drop_parameters, unwrap_records)
 TIDY: Rules = (*SURFACE, *STRUCTURE, inline_variables, inline_attributes, fold_constants, restore_names)
+# These also assume that the blocks around the failing stack do nothing but lead there.
+LIKELY: Rules = (*TIDY, unwrap_likely, unwrap_unused)
 # Each step of a batch looks at every statement. This many looks take about a second.
 BATCH_WORK = 30_000
 # In a list this short, most halves hold a statement that is needed, so each is tried alone.
 SHORT_LIST = 4
-# A change is tried once, and once more in case a later change has enabled it.
-MOST_TRIES = 2
-
-
-class Proposal(NamedTuple):
-    key: Hashable
-    program: Program
-    is_retry: bool
 
 
 class Batch(NamedTuple):
@@ -60,14 +57,15 @@ class Memory:
     """The changes that were run and rejected."""
 
     def __init__(self) -> None:
-        self.rejections: dict[Hashable, int] = defaultdict(int)
+        self.rejected: set[Hashable] = set()
         # Sets of statements that could not go together. No larger set can go either.
         self.needed: list[frozenset[int]] = []
-
         self.batches: list[Batch] = []
+        # How many statements used what a statement changes, when its deletion was first proposed.
+        self.users: dict[int, int] = {}
 
-    def reject(self, key: Hashable, *, for_good: bool) -> None:
-        self.rejections[key] += MOST_TRIES if for_good else 1
+    def reject(self, key: Hashable) -> None:
+        self.rejected.add(key)
         if isinstance(key, frozenset):
             self.needed.append(key)
         elif isinstance(key, Batch):
@@ -83,49 +81,75 @@ class Search:
         # It is deleted by changes of its own, so that it cannot spoil all the others.
         self._spared = frozenset(node.id for node in dead(self._index))
 
-    def proposals(self) -> Iterator[Proposal]:
-        rejections = self._memory.rejections
-        for change in self._changes():
-            if not rejections.get(change.key):
+    def proposals(self) -> Iterator[tuple[Hashable, Program]]:
+        lines = worth(self._index.program)
+        for key, make in self._changes():
+            if key not in self._memory.rejected:
                 with contextlib.suppress(Unfit, RecursionError):
-                    yield Proposal(change.key, change.make(), False)
-        for change in self._retries():
-            if rejections.get(change.key, 0) < MOST_TRIES:
-                with contextlib.suppress(Unfit, RecursionError):
-                    yield Proposal(change.key, change.make(), True)
+                    program = make()
+                    if key == "layout" or worth(program) < lines:
+                        yield key, program
 
     def _changes(self) -> Iterator[Change]:
         yield from self._bold()
+        yield from self._singles((fold_modules, shorten_stack))
+        exits = early_exits(self._index)
+        if len(exits) > 1:
+            yield Change(frozenset(node.id for node in exits), partial(self._delete, exits))
         yield from self._deletions()
         yield from self._batches()
-        yield from self._singles((shorten_stack, *TIDY, unwrap, simplify_statements))
+        yield from self._singles((*TIDY, inline_guessed_methods, unwrap, simplify_statements))
+        yield from self._retries()
         yield Change("layout", lambda: self._index.program)
 
+    @cached_property
+    def _is_tidy(self) -> bool:
+        """Whether the program fails with nothing left to tidy, which shows that tidying is safe."""
+        steps = self._steps(self._index, TIDY, spared=self._spared)
+        return not self._memory.batches and next(steps, None) is None
+
+    def _tidied(self, index: Index) -> Program:
+        steps = list(self._steps(index, TIDY, spared=self._spared)) if self._is_tidy else []
+        return steps[-1][1] if steps else index.program
+
+    def _users(self, node: Node) -> int:
+        index = self._index
+        variables = {v for n in node.walk() for v in (*index.writes[n], *changed_by(index, n, arguments=False))}
+        return len({reader for v in variables for reader in index.readers.get(v, ())} - set(node.walk()))
+
     def _retries(self) -> Iterator[Change]:
+        """A statement that was needed is tried once more if something that used it has gone since."""
         for body in self._lists():
             for node in reversed(body):
-                yield Change(frozenset([node.id]), partial(self._delete_one, node))
-        yield from self._singles((*STRUCTURE, unwrap, inline_variables))
+                if self._users(node) < self._memory.users.get(node.id, 0):
+                    yield Change(("again", node.id), partial(self._delete, [node]))
 
     def _bold(self) -> Iterator[Change]:
         rooted = any(node.role & (Role.STACK | Role.PINNED) for node in self._index.nodes)
-        likely = (*TIDY, unwrap_likely, unwrap_unused)
         # Each plan names the slice, whether imports that it does not use go, and the rules to apply.
         plans: list[tuple[str, bool, Rules]] = [
-            ("narrow", True, likely),
-            ("wide", True, likely),
+            ("narrow", True, LIKELY),
+            ("wide", True, LIKELY),
+            ("quiet", False, LIKELY),
             ("narrow", False, ()),
             ("wide", False, ()),
-            ("quiet", True, likely),
             ("quiet", False, SURFACE),
             ("all", False, ()),
         ]
         for number, (extent, imports, rules) in enumerate(plans):
+            # The later plans are for a failure that tidying hides, or that needs an import.
+            if not rules and extent != "all" and self._is_tidy and not dead(self._index, imports=True):
+                continue
             if rooted or extent in ("quiet", "all"):
-                yield Change(("bold", number), partial(self._cut_to, extent, imports, rules))
+                yield Change(("bold", number), partial(self._cut_down, extent, imports, rules))
 
-    def _cut_to(self, extent: str, imports: bool, rules: Rules) -> Program:
-        index = straighten(self._index) if extent == "narrow" else self._index
+    def _cut_down(self, extent: str, imports: bool, rules: Rules) -> Program:
+        program = self._cut_to(self._index, extent, imports, rules)
+        # Inlining shows what else the slice does not need.
+        return self._cut_to(Index(program), extent, imports, rules) if imports else program
+
+    def _cut_to(self, index: Index, extent: str, imports: bool, rules: Rules) -> Program:
+        index = straighten(index) if extent == "narrow" else index
         unlikely = after_failure(index, surely=extent != "narrow")
         unlikely.update(node for node in index.nodes if is_noise(index, node))
         roots = [node for node in index.nodes if node.role]
@@ -160,7 +184,7 @@ class Search:
                     change = next(changes, None)
                     if not change:
                         break
-                    if change.key in tried or self._memory.rejections.get(change.key):
+                    if change.key in tried or change.key in self._memory.rejected:
                         continue
                     tried.add(change.key)
                     try:
@@ -195,8 +219,7 @@ class Search:
         count = len(steps)
         while count:
             batch = Batch(frozenset(keys[:count]))
-            rejections = self._memory.rejections
-            unexplained = (b.keys for b in self._memory.batches if not any(map(rejections.get, b.keys)))
+            unexplained = (b.keys for b in self._memory.batches if b.keys.isdisjoint(self._memory.rejected))
             suspects = (spoiled.intersection(keys) for spoiled in unexplained)
             if count == 1 or not any(found and found <= batch.keys for found in suspects):
                 yield Change(batch if count > 1 else keys[0], steps[count - 1][1].copy)
@@ -210,20 +233,20 @@ class Search:
                     yield Change(change.key, partial(self._single, change))
 
     def _single(self, change: Change) -> Program:
-        return self._apply(self._index, change, imports=False, spared=self._spared).program
+        return self._tidied(sweep(Index(change.make()), spared=self._spared))
 
     def _lists(self) -> Iterator[list[Node]]:
         """The statements that might go from each list, outer lists first."""
         queue = deque(self._index.program.values())
         while queue:
             body = queue.popleft()
-            yield [node for node in body if not any(inner.role for inner in node.walk())]
+            yield [node for node in body if all(not n.role or is_bystander(self._index, n, self._failure) for n in node.walk())]
             queue.extend(inner for node in body for inner in (node.body, node.clauses) if inner)
 
     def _deletions(self) -> Iterator[Change]:
         index = self._index
         for body in self._lists():
-            untried = any(not self._memory.rejections.get(frozenset([node.id])) for node in body)
+            untried = any(frozenset([node.id]) not in self._memory.rejected for node in body)
             # A statement whose name is read outside the list cannot go with any part of it.
             free = set(deletable(index, body, self._failure)) if untried else set()
             body = [node for node in body if node in free]
@@ -233,6 +256,8 @@ class Search:
                     chunk = body[max(end - width, 0) : end]
                     key = frozenset(node.id for node in chunk)
                     if not self._is_hopeless(key):
+                        if len(chunk) == 1:
+                            self._memory.users.setdefault(chunk[0].id, self._users(chunk[0]))
                         yield Change(key, partial(self._delete, chunk))
                 if width == 1:
                     break
@@ -245,21 +270,22 @@ class Search:
     def _delete(self, chunk: list[Node]) -> Program:
         gone = deletable(self._index, chunk, self._failure)
         require(gone and (len(chunk) > 1 or gone == chunk))
-        return sweep(Index(without(self._index.program, gone)), spared=self._spared).program
+        return self._tidied(sweep(Index(without(self._index.program, gone)), spared=self._spared))
 
-    def _delete_one(self, node: Node) -> Program:
-        """Delete a statement with no sweep, in case the sweep was what spoiled it."""
-        require(deletable(self._index, [node], self._failure, attributes=False) == [node])
-        return without(self._index.program, [node])
+
+def worth(program: Program) -> int:
+    """The lines that a change must lower. The `pass` of a block that has to stay counts as gone."""
+    empty = (n for body in program.values() for n in walk(body) if n.role and n.code.is_header and not n.body)
+    return size(program)[0] - sum(1 for _ in empty)
 
 
 def is_sound(after: Index, before: Index) -> bool:
     """Whether a change has left every name bound, and every statement that must stay."""
-    lost = {name for _, name in after.unbound() - before.unbound()}
+    lost = {name for _, name in after.unbound()} - {name for _, name in before.unbound()}
     if not lost.issubset(dir(builtins)) and not any("*" in node.code.writes for node in after.nodes):
         return False
     return anchors(before) <= anchors(after)
 
 
-def anchors(index: Index) -> set[tuple[str, int, Role]]:
-    return {(index.file[node], node.focus, node.role & Role.ANCHORED) for node in index.anchored}
+def anchors(index: Index) -> set[tuple[int, Role]]:
+    return {(node.focus, node.role & Role.ANCHORED) for node in index.anchored}

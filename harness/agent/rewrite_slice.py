@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from outline import is_string
 from outline_effects import INERT_DECORATOR
 from rewrite_code import assignment, callee, dotted, statement_call
-from rewrite_names import Index, Scope, Variable, imported_file, prototype_of
+from rewrite_names import CONTEXT_METHODS, Index, Scope, Variable, imported_file, prototype_of
 from rewrite_tree import Node, Role, without
 
 OUTPUT = re.compile(
@@ -30,7 +30,7 @@ PURE = re.compile(
 INERT_MODULE = re.compile(
     r"""(abc|argparse|collections|contextlib|copy|csv|dataclasses|datetime|enum|functools|heapq|io|itertools
     |json|logging|math|operator|os|pathlib|pprint|queue|re|shutil|string|struct|sys|tempfile|textwrap|time
-    |traceback|types|typing|warnings)(\..+)?\.py""",
+    |traceback|types|typing|warnings|base64|configparser|decimal|glob|hashlib|random)(\..+)?\.py""",
     re.VERBOSE,
 )
 WAITS = {"join", "result", "wait", "shutdown", "wait_for", "gather"}
@@ -68,6 +68,8 @@ def is_implicit(index: Index, member: Node) -> bool:
     """Whether a member of a class may be used without being named, by Python or by a base class."""
     owner = index.scope[member]
     assert isinstance(owner, Node) and isinstance(owner.code.tree, ast.ClassDef)
+    if member.code.name in CONTEXT_METHODS:
+        return has_foreign_base(index, owner, set())
     if isinstance(member.code.tree, ast.AnnAssign) or any(
         re.fullmatch("_.+_", n) for n in member.code.writes
     ):
@@ -203,7 +205,8 @@ class Slice:
             self._need(variable)
         self._want(filter(None, (index.declared.get((index.scope[node], name)) for name in code.writes)))
         if code.kind == "class":
-            self._want(m for m in node.body if is_implicit(index, m) or (index.reflects and m.code.name))
+            members = (m for m in node.body if self._wide or m.code.name not in ("__str__", "__repr__"))
+            self._want(m for m in members if is_implicit(index, m) or (index.reflects and m.code.name))
         elif code.kind == "def":
             self._want(n for n in node.own() if n.code.yields or isinstance(n.code.tree, ast.Return))
             self._want(n for n in node.own() if "super" in n.code.reads)
@@ -217,6 +220,10 @@ class Slice:
                 self._want(node.own())
         elif code.kind in ("if", "try", "match"):
             self._want(node.body if code.kind == "match" else node.clauses)
+        elif code.kind == "with" and self._wide:
+            # What the block does with a file outlasts the name that it has there.
+            for variable in index.writes[node]:
+                self._need(variable)
         if self._wide and code.name:
             self._want(n for n in index.readers.get(index.variable(node), ()) if registers(index, n))
 
@@ -269,6 +276,10 @@ def is_removable(index: Index, node: Node, *, imports: bool) -> bool:
         return not any(c.body for c in clauses) and all(is_pure(index, c) for c in clauses)
     if prototype_of(code):
         return isinstance(prototype_of(code), ast.Attribute)
+    if isinstance(tree, ast.AugAssign):
+        # A counter that nothing else reads is dead. A list may be extended in place, under another name.
+        counts = isinstance(getattr(tree.value, "value", None), (int, float)) and not code.calls
+        return counts and isinstance(tree.target, (ast.Name, ast.Attribute))
     if isinstance(tree, (ast.Assign, ast.AnnAssign)):
         target = tree.targets[0] if isinstance(tree, ast.Assign) else tree.target
         # An attribute that is never read may exist to keep its value alive.

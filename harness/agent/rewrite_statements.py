@@ -252,6 +252,8 @@ def shorten_code(index: Index, node: Node) -> Iterator[Change]:
         inside = call is not statement_call(code) and not code.name and not isinstance(tree, ast.Return)
         unread = not any(index.readers.get(variable) for variable in index.writes[node])
         outermost = sum(isinstance(n, ast.Call) for n in code.above(call)) <= 1
+        # Where a call stands alone, it is far likelier to be what fails than its arguments are.
+        outermost &= not (node.role & Role.FAILS and statement_call(code)) or only_reports(index, node)
         if inside and outermost and (node.role & Role.STACK or (unread and calls_local(index, node, call))):
             yield Change(("call", node.id, ast.dump(call.func)), partial(keep_only, index, node, call))
     for part in code.parents:
@@ -295,7 +297,8 @@ def shorten_data(index: Index, node: Node) -> Iterator[Change]:
                 yield Change(key, partial(drop_items, index, node, part, run))
     lines = code.text.split("\n")
     inner = [number for number in sorted(code.verbatim) if number + 1 in code.verbatim]
-    for run in portions(len(inner)):
+    # The lines of a short text often refer to each other, so that its halves seldom go.
+    for run in portions(len(inner)) if len(inner) > FEW_ITEMS else (range(n, n + 1) for n in range(len(inner))):
         gone = {inner[number] for number in run}
         text = "\n".join(line for number, line in enumerate(lines) if number not in gone)
         yield Change(

@@ -171,7 +171,9 @@ def size(program: Program) -> tuple[int, int, int]:
 class Reader:
     """Builds the tree of one file from its tokens."""
 
-    def __init__(self, text: str, roles: Mapping[int, Role]) -> None:
+    def __init__(self, text: str, roles: Mapping[int, Role], base: int) -> None:
+        """`base` is added to every line number, which keeps the origins of different files apart."""
+        self._base = base
         found = tokens(text if text.endswith("\n") else text + "\n")
         self._lines = ["", *text.split("\n")]
         self._verbatim = {line + 1 for line in string_lines(found)}
@@ -262,9 +264,10 @@ class Reader:
         focus = max(
             (n for n in origins if n in self._roles), key=lambda n: self._roles[n] & Role.FAILS, default=0
         )
+        origins, focus = [self._base + n for n in origins], focus and self._base + focus
         tree = code.tree
         if isinstance(tree, (ast.Import, ast.ImportFrom)):
             start = f"from {'.' * tree.level}{tree.module or ''} " if isinstance(tree, ast.ImportFrom) else ""
             names = [a.name + (f" as {a.asname}" if a.asname else "") for a in tree.names]
-            return [Node(code_of(f"{start}import {name}"), (top,), role, focus=focus) for name in names]
+            return [Node(code_of(f"{start}import {name}"), (origins[0],), role, focus=focus) for name in names]
         return [Node(code, tuple(origins), role, focus=focus)] if role or code.text != "pass" else []

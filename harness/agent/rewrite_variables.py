@@ -104,27 +104,39 @@ def can_move(index: Index, node: Node, value: ast.expr, user: Node, use: ast.exp
     literal = isinstance(value, DISPLAYS) and not node.code.reads
     if literal and (code.kind == "for" and parent is code.tree):
         return True
+    if code.kind == "for" and parent is code.tree and makes_generator(index, node, value):
+        return index.scope[user] is index.scope[node] and not index.in_loop(user)
     siblings = index.siblings(node)
     if user not in siblings or not code.runs_first(use):
         return False
     between = siblings[siblings.index(node) + 1 : siblings.index(user)]
     if siblings.index(user) < siblings.index(node):
         return False
-    if not literal and any(not assignment(n.code) or n.code.reads for n in between):
+    plain = not node.code.calls
+    if not literal and any(not assignment(n.code) or (n.code.calls if plain else n.code.reads) for n in between):
         return False
     if any(n.code.writes & node.code.reads for n in between):
         return False
-    # Two lines of a thread may be the very window of a race.
-    if failure.concurrent and isinstance(index.scope[node], Node) and not literal:
+    # Two lines of a thread may be the very window of a race, unless the plan names another place.
+    pinned = any(other.role & Role.PINNED for other in index.anchored)
+    if failure.concurrent and isinstance(index.scope[node], Node) and not literal and not (pinned and plain):
         return False
     if nesting(value) + sum(isinstance(n, ast.Call) for n in code.above(use)) > DEEPEST_CALLS:
         return False
     if isinstance(parent, ast.Attribute) and isinstance(value, DISPLAYS):
         return False
-    if failure.exception or dotted(value) or isinstance(parent, ast.stmt):
+    if failure.exception or dotted(value) or isinstance(value, ast.Subscript) or isinstance(parent, ast.stmt) or dotted(parent).endswith(".start"):
         return True
     # Without its name an object is freed sooner, which could leave a pointer into it dangling.
     return parent is statement_call(code) and bool(user.role & Role.FAILS)
+
+
+def makes_generator(index: Index, node: Node, value: ast.expr) -> bool:
+    """Whether `value` is a call without arguments that runs nothing until it is iterated."""
+    if not isinstance(value, ast.Call) or value.args or value.keywords:
+        return False
+    binders = index.binders.get(index.resolve(node, dotted(value.func)), [])
+    return len(binders) == 1 and any(inner.code.yields for inner in binders[0].own())
 
 
 def inline_attributes(index: Index, failure: Failure) -> Iterator[Change]:

@@ -19,6 +19,8 @@ MODULES = [
         "rewrite_parameters",
         "rewrite_classes",
         "rewrite_argparse",
+        "rewrite_records",
+        "rewrite_modules",
     ),
     *("rewrite_blocks", "rewrite_statements", "rewrite_stack", "rewrite_search", "rewrite"),
 ]
@@ -30,14 +32,33 @@ for name in sys.argv[2:]:
         exec(compile(source.read(), name + ".py", "exec"), vars(module))
 module.main()
 """
-# Runs app.py with every new thread held for a moment at one line.
-PAUSING = """
-import sys, threading, time
+# Runs a script whose new threads wait for each other at one line, and reports a deadlock as a stack dump.
+THREADED = """
+import _thread, faulthandler, os, sys, threading, time
 path, line = sys.argv.pop(1), int(sys.argv.pop(1))
+meeting, paused = threading.Barrier(2), set()
 def trace(frame, event, arg):
-    if event == "line" and (frame.f_code.co_filename, frame.f_lineno) == (path, line):
-        time.sleep(0.03)
+    here = event == "line" and (frame.f_code.co_filename, frame.f_lineno) == (path, line)
+    if here and threading.get_ident() not in paused:
+        paused.add(threading.get_ident())
+        try:
+            meeting.wait(0.3)
+        except threading.BrokenBarrierError:
+            pass
     return trace
+def is_asleep(task):
+    try:
+        with open(f"/proc/self/task/{task}/stat") as stat:
+            return int(task) == threading.get_native_id() or stat.read().rpartition(") ")[2][0] == "S"
+    except OSError:
+        return False
+def watch(quiet=0):
+    while quiet < 10:
+        time.sleep(0.01)
+        quiet = quiet + 1 if not meeting.n_waiting and all(map(is_asleep, os.listdir("/proc/self/task"))) else 0
+    faulthandler.dump_traceback()
+    os.kill(os.getpid(), 9)
+_thread.start_new_thread(watch, ())
 threading.settrace(trace)
 exec(compile(open(path).read(), path, "exec"), {"__name__": "__main__"})
 """
@@ -96,6 +117,8 @@ def size_of(program):
 class Application:
     """A folder with an app.py that fails. `pause` is the line at which to hold its threads.
 
+    A pause of 0 holds no thread, but still detects a deadlock.
+
     `passing` is an environment in which it passes, with no pause. A candidate must pass there too.
     """
 
@@ -114,12 +137,12 @@ class Application:
             for name, text in {"app.py": script, **modules}.items():
                 Path(scratch, name).write_text(text, encoding="utf-8")
             path = f"{scratch}/app.py"
-            entry = ["-c", PAUSING, path, str(pause)] if pause else [path]
+            entry = ["-c", THREADED, path, str(pause or 0)] if self.pause is not None else [path]
             command = [sys.executable, "-S", "-X", "faulthandler", *entry, *self.argv]
             env = {**self.env, **(env or {}), "TMPDIR": scratch}
             try:
                 done = subprocess.run(
-                    command, cwd=scratch, env=env, capture_output=True, text=True, timeout=2, check=False
+                    command, cwd=scratch, env=env, capture_output=True, text=True, timeout=5, check=False
                 )
             except subprocess.TimeoutExpired:
                 return "timeout", []
@@ -138,7 +161,8 @@ class Application:
             return False
         file, line = stack[0]
         origins = modules[file]["origins"] if file in modules else None if file else program["origins"]
-        if [file, origins[line - 1] if origins else line] != self.stack[0]:
+        folded = [place for number, *place in program["folded"] if (file, line) == ("", number)]
+        if self.stack[0] not in [*folded, [file, origins[line - 1] if origins else line]]:
             return False
         return self.passing is None or self.run(script, texts, env=self.passing)[0] == 0
 
@@ -148,7 +172,7 @@ class Application:
             folder=str(self.folder),
             failing=self.stack,
             pinned=[["", self.pause]] if self.pause else [],
-            concurrent=bool(self.pause),
+            concurrent=self.pause is not None,
             exception=self.error if isinstance(self.error, str) else None,
             argv=self.argv,
             check_is_guarded=self.passing is not None,
