@@ -11,6 +11,7 @@ Reads one JSON request on each line of stdin, and answers each with one line on 
     check_is_guarded  whether the caller itself makes sure that a cut has made no bug of its own
     concurrent        whether the failure involves threads
     exception         optional: the name of the exception that the program ends with
+    hangs             optional: whether the program never ends
     argv              optional: the script's arguments, without its own name
 
 `{"next": {"count": N, "rejected": [ID, ...]}}` is answered with `{"candidates": [P, ...]}`:
@@ -111,6 +112,7 @@ class Session:
             exception=start.get("exception") or "",
             check_is_guarded=bool(start.get("check_is_guarded")),
             concurrent=bool(start.get("concurrent")),
+            hangs=bool(start.get("hangs")),
             argv=tuple(start.get("argv") or ()),
         )
         # A script that cannot be read as a tree is left as it is.

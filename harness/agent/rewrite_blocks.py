@@ -7,7 +7,7 @@ import csv
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 from rewrite_code import Unfit, assignment, dotted, is_constant, require
 from rewrite_expressions import value_of, written
@@ -98,6 +98,25 @@ def invert(index: Index, node: Node, test: ast.expr) -> Program:
     return edited(index.program, {node.id: [inverted]})
 
 
+def replace_raises(index: Index, failure: Failure) -> Iterator[Change]:
+    for node in index.nodes:
+        if node.code.kind == "try" and [clause.code.kind for clause in node.clauses] == ["except"]:
+            yield Change(("raise", node.id), partial(replace_raise, index, node, node.clauses[0]))
+
+
+def replace_raise(index: Index, node: Node, handler: Node) -> Program:
+    """Put a handler that ends in a jump in the place of the only `raise` of the program's own exception."""
+    variable = index.resolve(handler, dotted(getattr(handler.code.tree, "type", None)))
+    require([binder.code.kind for binder in index.binders.get(variable, ())] == ["class"])
+    thrower, *others = index.readers[variable]
+    require(others == [handler] and isinstance(thrower.code.tree, ast.Raise) and thrower in node.own())
+    require(all(outer.code.kind == "if" for outer in takewhile(lambda n: n is not node, index.enclosing(thrower))))
+    require(handler.body and isinstance(handler.body[-1].code.tree, JUMPS))
+    require(not any(index.readers.get(name) for name in index.writes[handler]))
+    require(not any(n.role & ~Role.FEEDS for n in (node, handler, thrower)))
+    return edited(index.program, {node.id: node.body, thrower.id: handler.body})
+
+
 def only_gives_up(index: Index, node: Node) -> bool:
     """Whether `node` is a `try` whose handlers end the way to the failure, so that they supply it nothing."""
     on_the_way = any(other.role & Role.STACK for other in walk(index.siblings(node)))
@@ -126,10 +145,10 @@ def unwrap_likely(index: Index, failure: Failure) -> Iterator[Change]:
     for node in index.nodes:
         if only_gives_up(index, node):
             yield Change(("branch", node.id, True), partial(unwrap_if, index, node, True))
-        elif node.code.kind in ("if", "try") and not node.role & (Role.GUARDED | Role.STACK):
+        elif node.code.kind in ("if", "try") and not node.role & (Role.DECIDES | Role.STACK):
             entered = any(inner.role & Role.STACK for inner in walk(node.body))
             # In a loop, earlier rounds may have gone another way.
-            if entered and (node.code.kind == "try" or not index.in_loop(node)):
+            if entered and ((node.code.kind == "try" and not node.role) or not index.in_loop(node)):
                 yield Change(("branch", node.id, True), partial(unwrap_if, index, node, True))
         elif node.code.kind == "with" and not node.role and enters_as_itself(index, node):
             # The block was never left, so that only entering it can matter.

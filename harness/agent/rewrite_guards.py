@@ -1,7 +1,8 @@
 """Keeps a cut from making a bug of its own.
 
 A check fails just as well when the work that it checks is gone, and a program races just
-as well without its locks. Such a repro would go on failing after the real bug is fixed.
+as well without its locks. A wait hangs just as well when whatever would end it is gone.
+Such a repro would go on failing after the real bug is fixed.
 """
 
 from __future__ import annotations
@@ -11,9 +12,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from rewrite_code import callee, statement_call
+from rewrite_code import callee, dotted, statement_call
 from rewrite_names import MAIN_TEST, Index
-from rewrite_slice import JUMPS, SYNCHRONISES, WAITS, Slice, after_failure, is_noise
+from rewrite_slice import JUMPS, SIGNALS, SYNCHRONISES, WAITS, Slice, after_failure, is_noise
 from rewrite_tree import Node, Program, Role, edited
 
 STOPS = re.compile(r"(sys\.)?exit|quit|os\.(_exit|abort|kill)|signal\.raise_signal|.*\.(fail|assert\w+)")
@@ -24,8 +25,6 @@ WANT_OF_DATA = re.compile(
 )
 LOCK_LIKE = re.compile(r"lock|mutex|sem|cond|guard|\b_?(cv|mu)\b", re.IGNORECASE)
 LOCK_TYPES = {"Lock", "RLock", "Condition", "Semaphore", "BoundedSemaphore", "allocate_lock"}
-# Another thread may wait for one of these for ever.
-SIGNALS = {"set", "put", "put_nowait", "task_done", "set_result"}
 # Leaving the `with` block of one of these waits for its workers.
 POOL_LIKE = re.compile(r"Executor|Pool|TaskGroup")
 
@@ -37,6 +36,7 @@ class Failure:
     exception: str
     check_is_guarded: bool
     concurrent: bool
+    hangs: bool
     argv: tuple[str, ...]
     # Every word of the program as it was written.
     words: frozenset[str]
@@ -88,15 +88,19 @@ def protect(program: Program, failure: Failure) -> Program:
                 *(outer for outer in index.enclosing(node) if outer.code.kind in ("for", "while")),
             ]
         index = Index(with_role(index.program, found, Role.DECIDES))
-    # A wait hangs just as well when whatever would end it is gone.
-    blocks = not failure.exception and any(n.role & Role.FAILS and may_block(n) for n in index.nodes)
-    if failure.check_is_guarded or not (checks or blocks or WANT_OF_DATA.fullmatch(failure.exception)):
+    if failure.check_is_guarded or not (checks or failure.hangs or WANT_OF_DATA.fullmatch(failure.exception)):
         return index.program
     roots = [node for node in index.nodes if node.role & (Role.FAILS | Role.DECIDES)]
     if failure.concurrent:
         roots += waits(index)
     skipped = after_failure(index) | {node for node in index.nodes if is_noise(index, node)}
-    feeding = Slice(index, roots, wide=True, skipped=skipped).nodes
+    # Threads wait for each other's signals, so only what leads to a signal or a wait can end their hang.
+    blocked = failure.hangs and failure.concurrent and not any(n.code.kind == "while" for n in roots)
+    if blocked:
+        acts = [n for n in index.nodes if signals(n) or synchronises(n) or holds_lock(index, n)]
+        acts += [n for n in index.nodes if isinstance(n.code.tree, ast.Raise)]
+        roots += [n for act in acts if act not in skipped for n in (act, *deciders(index, act))]
+    feeding = Slice(index, roots, wide=not blocked, skipped=skipped).nodes
     return with_role(index.program, (node for node in feeding if not node.code.is_import), Role.FEEDS)
 
 
@@ -113,9 +117,9 @@ def is_wait(call: ast.Call) -> bool:
     return callee(call) in WAITS
 
 
-def may_block(node: Node) -> bool:
-    gets = any(callee(call) == "get" and not call.args for call in node.code.calls)
-    return node.code.kind == "while" or gets or any(map(is_wait, node.code.calls))
+def signals(node: Node) -> bool:
+    # The builtin `set` is not the method of an event.
+    return any(callee(call) in SIGNALS and dotted(call.func) != "set" for call in node.code.calls)
 
 
 def synchronises(node: Node) -> bool:
@@ -146,13 +150,12 @@ def orders_threads(index: Index, node: Node, gone: set[Node]) -> bool:
     """Whether the statements that remain could race or block for want of `node`."""
     if synchronises(node):
         return True
-    signals = any(callee(call) in SIGNALS for call in node.code.calls)
-    if not signals and not any(map(is_wait, node.code.calls)):
+    if not signals(node) and not any(map(is_wait, node.code.calls)):
         return False
     path = [node, *index.enclosing(node)]
     later = (n for inner in path for n in index.siblings(inner)[index.siblings(inner).index(inner) + 1 :])
     is_last = not isinstance(index.scope[node], Node) and gone.issuperset(later)
-    if is_last and not signals:
+    if is_last and not signals(node):
         return False
     # It may go together with every other mention of what it acts on.
     loops = (outer for outer in path if outer is node or outer.code.kind == "for")

@@ -70,9 +70,6 @@ def drop_parameter(index: Index, function: Node, name: str) -> Program:
     assert isinstance(tree, FUNCTIONS)
     require(not tree.decorator_list and not tree.args.vararg and not tree.args.kwarg)
     require(function.code.name not in COMMON_METHODS - {"__init__"} or not index.in_class(function))
-    handed = handed_to_thread(index, function)
-    if handed:
-        return drop_thread_argument(index, function, name, *handed)
     spare = not index.readers.get((function, name)) and name == function.code.parameters[-1]
     if spare and name in defaults(tree.args) and not index.is_exported(function):
         # The function may be handed to a thread or a callback, which seldom passes an optional argument.
@@ -99,35 +96,6 @@ def drop_parameter(index: Index, function: Node, name: str) -> Program:
         else:
             require(is_constant(expression(text)) and len(text) <= LONGEST_REPEATED)
         edits.update(substitute(index, readers, {(function, name): text}))
-    return edited(index.program, {**edits, function.id: [function.retext(function.code.signature(name))]})
-
-
-def handed_to_thread(index: Index, function: Node) -> tuple[Node, ast.Tuple] | None:
-    """The statement and the `args` of `Thread(target=function, args=(...))`, if that is its only use."""
-    uses = [] if index.in_class(function) else index.uses(index.variable(function))
-    for site, use in uses if len(uses) == 1 else ():
-        keyword = site.code.parents[use]
-        if isinstance(keyword, ast.keyword) and keyword.arg == "target":
-            for other in getattr(site.code.parents[keyword], "keywords", ()):
-                if other.arg == "args" and isinstance(other.value, ast.Tuple):
-                    return site, other.value
-    return None
-
-
-def drop_thread_argument(index: Index, function: Node, name: str, site: Node, given: ast.Tuple) -> Program:
-    parameters = function.code.parameters
-    require(len(given.elts) == len(parameters) and not site.role & Role.FIXED)
-    value, readers = given.elts[parameters.index(name)], index.readers.get((function, name), [])
-    text = site.code.source(value)
-    require(isinstance(value, ast.Name) or (is_constant(value) and len(text) <= LONGEST_REPEATED))
-    if readers and isinstance(value, ast.Name):
-        variable = index.resolve(site, text)
-        binders = index.binders.get(variable, [])
-        require(len(binders) == 1 and not binders[0].body and not index.in_loop(binders[0]))
-        require(index.resolve(function, text) == variable)
-    rest = [site.code.source(item) for item in given.elts if item is not value]
-    edits = substitute(index, readers, {(function, name): text})
-    edits[site.id] = [site.edit([(given, "(" + ", ".join(rest) + "," * (len(rest) == 1) + ")")])]
     return edited(index.program, {**edits, function.id: [function.retext(function.code.signature(name))]})
 
 

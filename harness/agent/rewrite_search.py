@@ -16,19 +16,20 @@ from functools import cached_property, partial
 from typing import Callable, NamedTuple, Tuple
 
 from rewrite_argparse import replace_parsers
-from rewrite_blocks import early_exits, invert_conditions, unwrap, unwrap_certain, unwrap_likely, unwrap_unused
+from rewrite_blocks import early_exits, invert_conditions, replace_raises, unwrap, unwrap_certain, unwrap_likely, unwrap_unused
 from rewrite_classes import dissolve_objects
-from rewrite_code import Unfit, callee, require
+from rewrite_code import Unfit, require
 from rewrite_expressions import fold_constants
 from rewrite_functions import inline_functions, inline_guessed_methods
-from rewrite_guards import Failure, deletable, is_bystander, synchronises, waits
+from rewrite_guards import Failure, deletable, is_bystander, signals, synchronises, waits
 from rewrite_names import Index
 from rewrite_modules import fold_modules
 from rewrite_parameters import drop_parameters
 from rewrite_records import unwrap_records
-from rewrite_slice import STARTS, Slice, after_failure, changed_by, dead, is_noise, sweep
+from rewrite_slice import Slice, after_failure, changed_by, dead, is_noise, sweep
 from rewrite_stack import shorten_stack, straighten
 from rewrite_statements import simplify_statements, tidy_statements
+from rewrite_threads import simplify_threads
 from rewrite_tree import Change, Node, Program, Role, size, walk, without
 from rewrite_variables import inline_attributes, inline_variables, restore_names
 
@@ -36,8 +37,8 @@ Rule = Callable[[Index, Failure], "Iterator[Change]"]
 Rules = Tuple[Rule, ...]
 
 # Rules that keep what the program does, so that many of their changes can be tried in one run.
-SURFACE: Rules = (tidy_statements, unwrap_certain, invert_conditions, replace_parsers)
-STRUCTURE: Rules = (inline_functions, dissolve_objects, drop_parameters, unwrap_records)
+SURFACE: Rules = (tidy_statements, unwrap_certain, invert_conditions, replace_raises, replace_parsers)
+STRUCTURE: Rules = (inline_functions, dissolve_objects, drop_parameters, unwrap_records, simplify_threads)
 TIDY: Rules = (*SURFACE, *STRUCTURE, inline_variables, inline_attributes, fold_constants, restore_names)
 # These also assume that the blocks around the failing stack do nothing but lead there.
 LIKELY: Rules = (*TIDY, unwrap_likely, unwrap_unused)
@@ -154,9 +155,7 @@ class Search:
         unlikely.update(node for node in index.nodes if is_noise(index, node))
         roots = [node for node in index.nodes if node.role]
         if self._failure.concurrent:
-            starts = (
-                n for n in index.nodes if synchronises(n) or any(callee(c) in STARTS for c in n.code.calls)
-            )
+            starts = (node for node in index.nodes if synchronises(node) or signals(node))
             roots += waits(index) + [node for node in starts if node not in unlikely]
         if not imports:
             roots += [node for node in index.nodes if node.code.is_import and not index.parent[node]]

@@ -35,7 +35,11 @@ INERT_MODULE = re.compile(
 )
 WAITS = {"join", "result", "wait", "shutdown", "wait_for", "gather"}
 SYNCHRONISES = {"acquire", "release", "wait", "wait_for", "notify", "notify_all"}
-STARTS = {"start", "submit", "apply_async", "start_new_thread", "create_task", "set", "put", "task_done"}
+# Calls that set another thread going, or that it may be waiting for.
+SIGNALS = {
+    *("start", "submit", "apply_async", "start_new_thread", "create_task"),
+    *("set", "set_result", "put", "put_nowait", "task_done"),
+}
 JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
@@ -216,7 +220,7 @@ class Slice:
                     self._need((node, name))
         elif code.kind in ("for", "while"):
             self._want(n for n in node.own() if isinstance(n.code.tree, JUMPS))
-            if code.kind == "while":
+            if code.kind == "while" and code.reads:
                 self._want(node.own())
         elif code.kind in ("if", "try", "match"):
             self._want(node.body if code.kind == "match" else node.clauses)
@@ -285,7 +289,9 @@ def is_removable(index: Index, node: Node, *, imports: bool) -> bool:
         # An attribute that is never read may exist to keep its value alive.
         own = isinstance(target, ast.Attribute) and dotted(target.value) == "self" and code.reads <= {"self"}
         owner = next((n for n in index.ancestors(node) if n.code.kind == "class"), None)
-        own = own and owner is not None and not has_foreign_base(index, owner, set())
+        bases = [index.full_name(owner, base) for base in getattr(owner.code.tree, "bases", ())] if owner else []
+        ignored = bases == ["threading.Thread"] and dotted(target) not in ("self.daemon", "self.name")
+        own = own and owner is not None and (ignored or not has_foreign_base(index, owner, set()))
         return ((own and not index.reflects) or bool(assignment(code))) and is_pure(index, node)
     return False
 

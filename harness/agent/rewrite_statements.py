@@ -95,11 +95,19 @@ def is_unread(index: Index, node: Node, target: ast.expr) -> bool:
     return isinstance(target, ast.Name) and not index.readers.get(index.resolve(node, target.id))
 
 
+def acts(index: Index, node: Node, value: ast.expr) -> bool:
+    """Whether `value` calls anything but an empty class of the program's own."""
+    calls = (part for part in ast.walk(value) if isinstance(part, ast.Call))
+    found = (index.binders.get(index.resolve(node, dotted(call.func)), []) for call in calls)
+    return any([(b.code.kind, b.body, getattr(b.code.tree, "bases", [])) for b in f] != [("class", (), [])] for f in found)
+
+
 def drop_targets(index: Index, node: Node, targets: ast.Tuple, values: ast.expr) -> Program:
     """Take the unread names out of `a, b = x, y`."""
     items: list[ast.expr] = values.elts if isinstance(values, (ast.Tuple, ast.List)) else []
-    require(len(items) == len(targets.elts) and not node.code.calls)
-    kept = [pair for pair in zip(targets.elts, items) if not is_unread(index, node, pair[0])]
+    require(len(items) == len(targets.elts))
+    pairs = zip(targets.elts, items)
+    kept = [(name, item) for name, item in pairs if not is_unread(index, node, name) or acts(index, node, item)]
     require(0 < len(kept) < len(items))
     left, right = (", ".join(node.code.source(pair[side]) for pair in kept) for side in (0, 1))
     return reword(index, node, f"{left} = {right}")

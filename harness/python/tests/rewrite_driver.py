@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ MODULES = [
         "rewrite_argparse",
         "rewrite_records",
         "rewrite_modules",
+        "rewrite_threads",
     ),
     *("rewrite_blocks", "rewrite_statements", "rewrite_stack", "rewrite_search", "rewrite"),
 ]
@@ -174,6 +176,7 @@ class Application:
             pinned=[["", self.pause]] if self.pause else [],
             concurrent=self.pause is not None,
             exception=self.error if isinstance(self.error, str) else None,
+            hangs=self.error == -signal.SIGKILL,
             argv=self.argv,
             check_is_guarded=self.passing is not None,
             **start,
