@@ -162,7 +162,7 @@ class Session:
             except UNREADABLE:
                 continue
             self._offers.append(Offer(key, after.program, digest))
-            yield {"why": str(key)[:30], "id": len(self._offers) - 1, **self._describe(texts, lines)}
+            yield {"id": len(self._offers) - 1, **self._describe(texts, lines)}
 
     def _describe(self, texts: dict[str, str], lines: dict[str, list[tuple[str, int]]]) -> dict[str, object]:
         places = {file: [divmod(origin, FILE_STRIDE) for _, origin in lines[file]] for file in lines}
@@ -180,23 +180,29 @@ def steps_of(text: str) -> object:
     return found["outline"]["steps"]
 
 
+class Server:
+    def __init__(self) -> None:
+        self._session: Session | None = None
+
+    def answer(self, request: dict[str, Any]) -> dict[str, object]:
+        if "start" in request:
+            self._session = Session(request["start"])
+            return {"program": self._session.started()}
+        if self._session is None:
+            sys.exit("the first request must be `start`")
+        if "next" in request:
+            wish = request["next"]
+            return {"candidates": self._session.next(wish["count"], wish.get("rejected", []))}
+        self._session.accept(request["accept"])
+        return {}
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     gc.set_threshold(COLLECT_EVERY)
-    session = None
+    server = Server()
     for line in sys.stdin.buffer:
-        request = json.loads(line)
-        reply: dict[str, object] = {}
-        if "start" in request:
-            session = Session(request["start"])
-            reply["program"] = session.started()
-        elif session is None:
-            sys.exit("the first request must be `start`")
-        elif "next" in request:
-            reply["candidates"] = session.next(request["next"]["count"], request["next"].get("rejected", []))
-        else:
-            session.accept(request["accept"])
-        print(json.dumps(reply), flush=True)
+        print(json.dumps(server.answer(json.loads(line))), flush=True)
 
 
 if __name__ == "__main__":

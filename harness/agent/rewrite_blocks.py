@@ -110,7 +110,9 @@ def replace_raise(index: Index, node: Node, handler: Node) -> Program:
     require([binder.code.kind for binder in index.binders.get(variable, ())] == ["class"])
     thrower, *others = index.readers[variable]
     require(others == [handler] and isinstance(thrower.code.tree, ast.Raise) and thrower in node.own())
-    require(all(outer.code.kind == "if" for outer in takewhile(lambda n: n is not node, index.enclosing(thrower))))
+    require(
+        all(outer.code.kind == "if" for outer in takewhile(lambda n: n is not node, index.enclosing(thrower)))
+    )
     require(handler.body and isinstance(handler.body[-1].code.tree, JUMPS))
     require(not any(index.readers.get(name) for name in index.writes[handler]))
     require(not any(n.role & ~Role.FEEDS for n in (node, handler, thrower)))
@@ -152,7 +154,8 @@ def unwrap_likely(index: Index, failure: Failure) -> Iterator[Change]:
                 yield Change(("branch", node.id, True), partial(unwrap_if, index, node, True))
         elif node.code.kind == "with" and not node.role and enters_as_itself(index, node):
             # The block was never left, so that only entering it can matter.
-            if any(inner.role & Role.STACK for inner in walk(node.body)) and not index.in_loop(node):
+            entered = any(inner.role & Role.STACK for inner in walk(node.body))
+            if entered and not index.in_loop(node):
                 yield Change(("with", node.id), partial(unwrap_with, index, node))
 
 

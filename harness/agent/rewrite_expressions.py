@@ -93,7 +93,9 @@ def variable_value(index: Index, node: Node, name: ast.Name) -> object:
             outer = reader.code.parents[use]
             looks_up = isinstance(outer, ast.Subscript) and isinstance(outer.ctx, ast.Load)
             measures = isinstance(outer, ast.Call) and dotted(outer.func) == "len"
-            require(looks_up or measures or isinstance(outer, ast.For) or getattr(outer, "attr", "") in METHODS)
+            require(
+                looks_up or measures or isinstance(outer, ast.For) or getattr(outer, "attr", "") in METHODS
+            )
     return value
 
 

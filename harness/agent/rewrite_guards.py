@@ -159,7 +159,12 @@ def orders_threads(index: Index, node: Node, gone: set[Node]) -> bool:
         return False
     # It may go together with every other mention of what it acts on.
     loops = (outer for outer in path if outer is node or outer.code.kind == "for")
-    subjects = {v for n in loops for v in index.reads[n] if any(not b.code.is_import for b in index.binders.get(v, ()))}
+    subjects = {
+        v
+        for n in loops
+        for v in index.reads[n]
+        if any(not b.code.is_import for b in index.binders.get(v, ()))
+    }
     return not all(gone.issuperset(index.readers[v]) for v in subjects)
 
 
@@ -197,7 +202,8 @@ def deletable(index: Index, wanted: list[Node], failure: Failure, *, attributes:
             restore(node)
     for node in index.nodes:
         if node in gone and index.scope[node] not in gone:
-            if (failure.concurrent and orders_threads(index, node, gone)) or (attributes and gives_value(index, node)):
+            orders = failure.concurrent and orders_threads(index, node, gone)
+            if orders or (attributes and gives_value(index, node)):
                 restore(node)
     while work:
         node = work.pop()

@@ -44,7 +44,7 @@ def only_store(index: Index, owner: Node) -> Node:
     method = owner.body[0]
     require(not getattr(owner.code.tree, "bases", ()) and not decorators(index, owner))
     require(method.code.name == "__init__" and len(method.body) == 1)
-    targets = getattr(method.body[0].code.tree, "targets", ())
+    targets: list[ast.expr] = getattr(method.body[0].code.tree, "targets", [])
     require(len(targets) == 1 and dotted(getattr(targets[0], "value", None)) == "self")
     require(isinstance(targets[0], ast.Attribute))
     return method.body[0]

@@ -16,14 +16,22 @@ from functools import cached_property, partial
 from typing import Callable, NamedTuple, Tuple
 
 from rewrite_argparse import replace_parsers
-from rewrite_blocks import early_exits, invert_conditions, replace_raises, unwrap, unwrap_certain, unwrap_likely, unwrap_unused
+from rewrite_blocks import (
+    early_exits,
+    invert_conditions,
+    replace_raises,
+    unwrap,
+    unwrap_certain,
+    unwrap_likely,
+    unwrap_unused,
+)
 from rewrite_classes import dissolve_objects
 from rewrite_code import Unfit, require
 from rewrite_expressions import fold_constants
 from rewrite_functions import inline_functions, inline_guessed_methods
 from rewrite_guards import Failure, deletable, is_bystander, signals, synchronises, waits
-from rewrite_names import Index
 from rewrite_modules import fold_modules
+from rewrite_names import Index
 from rewrite_parameters import drop_parameters
 from rewrite_records import unwrap_records
 from rewrite_slice import Slice, after_failure, changed_by, dead, is_noise, sweep
@@ -115,7 +123,9 @@ class Search:
 
     def _users(self, node: Node) -> int:
         index = self._index
-        variables = {v for n in node.walk() for v in (*index.writes[n], *changed_by(index, n, arguments=False))}
+        variables = {
+            v for n in node.walk() for v in (*index.writes[n], *changed_by(index, n, arguments=False))
+        }
         return len({reader for v in variables for reader in index.readers.get(v, ())} - set(node.walk()))
 
     def _retries(self) -> Iterator[Change]:
@@ -239,7 +249,11 @@ class Search:
         queue = deque(self._index.program.values())
         while queue:
             body = queue.popleft()
-            yield [node for node in body if all(not n.role or is_bystander(self._index, n, self._failure) for n in node.walk())]
+            yield [
+                node
+                for node in body
+                if all(not n.role or is_bystander(self._index, n, self._failure) for n in node.walk())
+            ]
             queue.extend(inner for node in body for inner in (node.body, node.clauses) if inner)
 
     def _deletions(self) -> Iterator[Change]:

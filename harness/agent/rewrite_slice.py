@@ -289,7 +289,9 @@ def is_removable(index: Index, node: Node, *, imports: bool) -> bool:
         # An attribute that is never read may exist to keep its value alive.
         own = isinstance(target, ast.Attribute) and dotted(target.value) == "self" and code.reads <= {"self"}
         owner = next((n for n in index.ancestors(node) if n.code.kind == "class"), None)
-        bases = [index.full_name(owner, base) for base in getattr(owner.code.tree, "bases", ())] if owner else []
+        bases = (
+            [index.full_name(owner, base) for base in getattr(owner.code.tree, "bases", ())] if owner else []
+        )
         ignored = bases == ["threading.Thread"] and dotted(target) not in ("self.daemon", "self.name")
         own = own and owner is not None and (ignored or not has_foreign_base(index, owner, set()))
         return ((own and not index.reflects) or bool(assignment(code))) and is_pure(index, node)

@@ -99,7 +99,10 @@ def acts(index: Index, node: Node, value: ast.expr) -> bool:
     """Whether `value` calls anything but an empty class of the program's own."""
     calls = (part for part in ast.walk(value) if isinstance(part, ast.Call))
     found = (index.binders.get(index.resolve(node, dotted(call.func)), []) for call in calls)
-    return any([(b.code.kind, b.body, getattr(b.code.tree, "bases", [])) for b in f] != [("class", (), [])] for f in found)
+    return any(
+        [(b.code.kind, b.body, getattr(b.code.tree, "bases", [])) for b in f] != [("class", (), [])]
+        for f in found
+    )
 
 
 def drop_targets(index: Index, node: Node, targets: ast.Tuple, values: ast.expr) -> Program:
@@ -107,7 +110,9 @@ def drop_targets(index: Index, node: Node, targets: ast.Tuple, values: ast.expr)
     items: list[ast.expr] = values.elts if isinstance(values, (ast.Tuple, ast.List)) else []
     require(len(items) == len(targets.elts))
     pairs = zip(targets.elts, items)
-    kept = [(name, item) for name, item in pairs if not is_unread(index, node, name) or acts(index, node, item)]
+    kept = [
+        (name, item) for name, item in pairs if not is_unread(index, node, name) or acts(index, node, item)
+    ]
     require(0 < len(kept) < len(items))
     left, right = (", ".join(node.code.source(pair[side]) for pair in kept) for side in (0, 1))
     return reword(index, node, f"{left} = {right}")
@@ -306,7 +311,9 @@ def shorten_data(index: Index, node: Node) -> Iterator[Change]:
     lines = code.text.split("\n")
     inner = [number for number in sorted(code.verbatim) if number + 1 in code.verbatim]
     # The lines of a short text often refer to each other, so that its halves seldom go.
-    for run in portions(len(inner)) if len(inner) > FEW_ITEMS else (range(n, n + 1) for n in range(len(inner))):
+    for run in (
+        portions(len(inner)) if len(inner) > FEW_ITEMS else (range(n, n + 1) for n in range(len(inner)))
+    ):
         gone = {inner[number] for number in run}
         text = "\n".join(line for number, line in enumerate(lines) if number not in gone)
         yield Change(

@@ -16,7 +16,7 @@ from rewrite_variables import LONGEST_REPEATED, fresh, substitute, taken_names
 
 def simplify_threads(index: Index, failure: Failure) -> Iterator[Change]:
     for node in index.nodes:
-        bases = getattr(node.code.tree, "bases", ())
+        bases: list[ast.expr] = getattr(node.code.tree, "bases", [])
         if [index.full_name(node, base) for base in bases] == ["threading.Thread"]:
             yield Change(("thread", node.id), partial(replace_subclass, index, node, bases[0]))
         for call in node.code.calls:

@@ -269,5 +269,7 @@ class Reader:
         if isinstance(tree, (ast.Import, ast.ImportFrom)):
             start = f"from {'.' * tree.level}{tree.module or ''} " if isinstance(tree, ast.ImportFrom) else ""
             names = [a.name + (f" as {a.asname}" if a.asname else "") for a in tree.names]
-            return [Node(code_of(f"{start}import {name}"), (origins[0],), role, focus=focus) for name in names]
+            return [
+                Node(code_of(f"{start}import {name}"), (origins[0],), role, focus=focus) for name in names
+            ]
         return [Node(code, tuple(origins), role, focus=focus)] if role or code.text != "pass" else []

@@ -113,7 +113,9 @@ def can_move(index: Index, node: Node, value: ast.expr, user: Node, use: ast.exp
     if siblings.index(user) < siblings.index(node):
         return False
     plain = not node.code.calls
-    if not literal and any(not assignment(n.code) or (n.code.calls if plain else n.code.reads) for n in between):
+    if not literal and any(
+        not assignment(n.code) or (n.code.calls if plain else n.code.reads) for n in between
+    ):
         return False
     if any(n.code.writes & node.code.reads for n in between):
         return False
@@ -125,7 +127,13 @@ def can_move(index: Index, node: Node, value: ast.expr, user: Node, use: ast.exp
         return False
     if isinstance(parent, ast.Attribute) and isinstance(value, DISPLAYS):
         return False
-    if failure.exception or dotted(value) or isinstance(value, ast.Subscript) or isinstance(parent, ast.stmt) or dotted(parent).endswith(".start"):
+    if (
+        failure.exception
+        or dotted(value)
+        or isinstance(value, ast.Subscript)
+        or isinstance(parent, ast.stmt)
+        or dotted(parent).endswith(".start")
+    ):
         return True
     # Without its name an object is freed sooner, which could leave a pointer into it dangling.
     return parent is statement_call(code) and bool(user.role & Role.FAILS)

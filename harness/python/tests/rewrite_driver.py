@@ -1,5 +1,6 @@
 """Drives `agent/rewrite.py` as stressrun does, with an oracle that runs each candidate once."""
 
+import importlib
 import json
 import os
 import re
@@ -10,28 +11,19 @@ import tempfile
 from pathlib import Path
 
 AGENT = Path(__file__).parents[2] / "agent"
+# The order in which stressrun loads them: each after those that it imports.
 MODULES = [
     *("outline_effects", "outline_order", "outline"),
     *("rewrite_code", "rewrite_tree", "rewrite_names", "rewrite_slice", "rewrite_guards"),
-    *(
-        "rewrite_expressions",
-        "rewrite_variables",
-        "rewrite_functions",
-        "rewrite_parameters",
-        "rewrite_classes",
-        "rewrite_argparse",
-        "rewrite_records",
-        "rewrite_modules",
-        "rewrite_threads",
-    ),
+    *("rewrite_expressions", "rewrite_variables", "rewrite_functions", "rewrite_parameters"),
+    *("rewrite_classes", "rewrite_argparse", "rewrite_records", "rewrite_modules", "rewrite_threads"),
     *("rewrite_blocks", "rewrite_statements", "rewrite_stack", "rewrite_search", "rewrite"),
 ]
 LOADER = """
 import sys
-for name in sys.argv[2:]:
+for name, text in zip(sys.argv[1::2], sys.argv[2::2]):
     module = sys.modules[name] = type(sys)(name)
-    with open(f"{sys.argv[1]}/{name}.py", encoding="utf-8") as source:
-        exec(compile(source.read(), name + ".py", "exec"), vars(module))
+    exec(compile(text, name + ".py", "exec"), vars(module))
 module.main()
 """
 # Runs a script whose new threads wait for each other at one line, and reports a deadlock as a stack dump.
@@ -66,29 +58,27 @@ exec(compile(open(path).read(), path, "exec"), {"__name__": "__main__"})
 """
 
 
+def run_server(*requests):
+    """The replies of a process of its own, which is started as stressrun starts it."""
+    modules = [word for name in MODULES for word in (name, (AGENT / f"{name}.py").read_text("utf-8"))]
+    lines = "".join(json.dumps(request) + "\n" for request in requests)
+    output = subprocess.check_output(
+        [sys.executable, "-I", "-S", "-c", LOADER, *modules], input=lines, text=True
+    )
+    return [json.loads(line) for line in output.splitlines()]
+
+
 class Server:
+    """A server in this process, which spares each test the time to compile it."""
+
     def __init__(self, script, **start):
-        command = [sys.executable, "-I", "-S", "-c", LOADER, str(AGENT), *MODULES]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        defaults = {
-            "folder": None,
-            "failing": [],
-            "pinned": [],
-            "check_is_guarded": True,
-            "concurrent": False,
-        }
-        self.program = self.ask(start={"script": script, **defaults, **start})["program"]
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *error):
-        self.process.communicate()
-        assert self.process.returncode == 0
+        if str(AGENT) not in sys.path:
+            sys.path.append(str(AGENT))
+        self.server = importlib.import_module("rewrite").Server()
+        self.program = self.ask(start={"script": script, "check_is_guarded": True, **start})["program"]
 
     def ask(self, **request):
-        print(json.dumps(request), file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
+        return json.loads(json.dumps(self.server.answer(request)))
 
     def next(self, count=1, rejected=()):
         return self.ask(next={"count": count, "rejected": list(rejected)})["candidates"]

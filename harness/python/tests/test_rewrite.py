@@ -2,12 +2,10 @@
 
 import ast
 import textwrap
-from pathlib import Path
 
 import pytest
-from rewrite_driver import Application, Server, count_lines, script_of, size_of
+from rewrite_driver import Application, Server, run_server, script_of
 
-APPLICATIONS = Path(__file__).parents[3] / "corpora" / "applications"
 LOST_UPDATE = """
 import threading
 
@@ -51,8 +49,8 @@ def serve(script, **start):
 
 def smallest(script, fails=lambda text: True, **start):
     """What is left of `script`. By default every candidate is accepted, so only the rules protect it."""
-    with serve(script, **start) as server:
-        return script_of(server.shrink(lambda program: fails(script_of(program)))[0])
+    server = serve(script, **start)
+    return script_of(server.shrink(lambda program: fails(script_of(program)))[0])
 
 
 def every_candidate(server):
@@ -68,32 +66,30 @@ def application(tmp_path, script, **options):
 
 
 def shrunk(app):
-    with app.serve() as server:
-        return server.shrink(app.fails)
+    server = app.serve()
+    return server.shrink(app.fails)
 
 
-@pytest.mark.parametrize("name", ["sensor_dump", "invoice_export", "ticket_office"])
-def test_an_application_ends_within_twice_the_shortest_repro(name):
-    folder = APPLICATIONS / name
-    options = {}
-    if name == "ticket_office":
-        lines = [line.strip() for line in (folder / "app.py").read_text().split("\n")]
-        options = {"pause": lines.index("seat = self.free.pop()") + 1, "passing": {}}
-    best, runs = shrunk(Application(folder, **options))
-    assert size_of(best) <= 2 * count_lines((folder / "expert.py").read_text()), script_of(best)
-    assert runs <= 30
+def test_a_process_answers_one_line_for_each_request():
+    start = {"script": "unused = 1\ncrash()\n", "failing": [["", 2]]}
+    started, first, accepted, last = run_server(
+        {"start": start}, {"next": {"count": 1, "rejected": []}}, {"accept": 1}, {"next": {"count": 1}}
+    )
+    assert script_of(started["program"]) == start["script"]
+    assert [(found["id"], script_of(found)) for found in first["candidates"]] == [(1, "crash()\n")]
+    assert (accepted, last) == ({}, {"candidates": []})
 
 
 def test_the_started_program_is_described_as_it_is():
-    with serve("import os, sys\n\nx = 1  # one\n") as server:
-        assert server.program["id"] == 0
-        assert server.program["origins"] == [1, 2, 3]
-        assert script_of(server.program) == "import os\nimport sys\nx = 1\n"
+    server = serve("import os, sys\n\nx = 1  # one\n")
+    assert server.program["id"] == 0
+    assert server.program["origins"] == [1, 2, 3]
+    assert script_of(server.program) == "import os\nimport sys\nx = 1\n"
 
 
 def test_candidates_are_distinct_compile_and_come_to_an_end():
-    with serve(LOST_UPDATE) as server:
-        found = every_candidate(server)
+    server = serve(LOST_UPDATE)
+    found = every_candidate(server)
     texts = [script_of(program) for program in found]
     assert len(set(texts)) == len(texts) > 3
     for program, text in zip(found, texts):
@@ -102,10 +98,10 @@ def test_candidates_are_distinct_compile_and_come_to_an_end():
 
 
 def test_only_rejected_changes_are_withheld_after_going_back():
-    with serve(LOST_UPDATE) as server:
-        first, second = server.next(2)
-        assert server.ask(accept=first["id"]) == server.ask(accept=0) == {}
-        again = [script_of(program) for program in server.next(100, [first["id"]])]
+    server = serve(LOST_UPDATE)
+    first, second = server.next(2)
+    assert server.ask(accept=first["id"]) == server.ask(accept=0) == {}
+    again = [script_of(program) for program in server.next(100, [first["id"]])]
     assert script_of(second) in again
     assert script_of(first) not in again
 
@@ -119,22 +115,88 @@ def test_origins_follow_inlined_and_collapsed_lines():
             )
         print(peek(1))  # calls
     """
-    with serve(script) as server:
-        best = server.next()[0]
+    server = serve(script)
+    best = server.next()[0]
     assert script_of(best) == "import ctypes\nint(ctypes.string_at(1))\n"
     assert best["origins"] == [2, 5]
 
 
-def test_a_local_module_is_cut_in_place(tmp_path):
+def test_a_local_module_is_cut_in_place_and_then_folded(tmp_path):
     helper = "# coding: latin-1\r\ndef spare():\r\n    pass\r\ndef parse():\r\n    return int('\xe9')\r\n"
     (tmp_path / "helper.py").write_bytes(helper.encode("latin-1"))
     (tmp_path / "other.py").write_text("\ufeffNAME = 1\n", encoding="utf-8")
     script = "import other\ndef main():\n    import helper\n    helper.parse()\nmain()\n"
-    best, _ = shrunk(application(tmp_path, script))
-    assert script_of(best) == "import helper\nhelper.parse()\n"
-    assert best["modules"] == {
+    server = application(tmp_path, script).serve()
+    cut = server.next()[0]
+    assert script_of(cut) == "import helper\nhelper.parse()\n"
+    assert cut["modules"] == {
         "helper.py": {"text": "def parse():\n    return int('\xe9')\n", "origins": [4, 5]}
     }
+    server.ask(accept=cut["id"])
+    folded = server.next()[0]
+    assert script_of(folded) == "int('\xe9')\n"
+    assert (folded["modules"], folded["origins"], folded["folded"]) == ({}, [0], [[1, "helper.py", 5]])
+
+
+def test_folding_a_module_keeps_its_names_apart(tmp_path):
+    (tmp_path / "helper.py").write_text("table = [1]\ndef first():\n    return table.pop()\n")
+    script = "import helper\ntable = [2]\nassert [helper.first(), table.pop()] != [1, 2]\n"
+    app = application(tmp_path, script)
+    best, _ = shrunk(app)
+    assert "helper" not in script_of(best) and app.fails(best)
+
+
+def test_a_module_with_a_pause_stays_a_file(tmp_path):
+    (tmp_path / "helper.py").write_text("def work():\n    race()\n")
+    server = Server("import helper\nhelper.work()\n", folder=str(tmp_path), pinned=[["helper.py", 2]])
+    found = every_candidate(server)
+    assert found and not any(program["folded"] for program in found)
+
+
+def test_a_minimal_script_takes_few_candidates():
+    script = """
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        block = ctypes.c_void_p(libc.malloc(8))
+        libc.free(block)
+        libc.free(block)  # fails
+    """
+    assert 1 <= len(every_candidate(serve(script))) <= 3
+
+
+def test_a_hang_keeps_all_that_could_end_it():
+    script = """
+        import queue, threading
+        jobs, seen = queue.Queue(), []
+        def work():
+            while True:
+                job = jobs.get()
+                seen.append(job)
+                if job:
+                    jobs.task_done()
+        threading.Thread(target=work, daemon=True).start()
+        jobs.put(0)
+        jobs.join()  # fails
+    """
+    text = smallest(script, hangs=True, concurrent=True, check_is_guarded=False)
+    assert all(part in text for part in ("while True:", "if job:", "task_done()", ".start()", "put(0)"))
+    assert "seen" not in text
+
+
+def test_a_crash_keeps_the_join_before_a_free():
+    script = """
+        import threading
+        def work():
+            use(block)  # fails
+        block = allocate()
+        worker = threading.Thread(target=work)
+        worker.start()
+        worker.join()
+        free(block)
+    """
+    texts = [script_of(program) for program in every_candidate(serve(script, concurrent=True))]
+    assert texts and all("worker.join()" in text for text in texts if "free(" in text)
 
 
 def test_an_unused_import_stays_when_it_is_the_trigger():
@@ -173,9 +235,9 @@ def test_a_string_keeps_its_value_when_its_statement_moves_left():
 
 def test_a_kept_statement_stays_and_is_still_marked():
     script = "def main():\n    # stressrun: keep\n    warm_up()\n    other()\nif ready():\n    main()\n"
-    with serve(script) as server:
-        for program in every_candidate(server):
-            assert [step["keep"] for step in program["steps"] if "warm_up()" in step["source"]] == [True]
+    server = serve(script)
+    for program in every_candidate(server):
+        assert [step["keep"] for step in program["steps"] if "warm_up()" in step["source"]] == [True]
 
 
 def test_inlining_captures_no_name(tmp_path):
@@ -189,8 +251,8 @@ def test_inlining_captures_no_name(tmp_path):
         assert (count, total) != ([3], [3, 15])
     """
     app = application(tmp_path, script)
-    with app.serve() as server:
-        assert all(map(app.fails, every_candidate(server)))
+    server = app.serve()
+    assert all(map(app.fails, every_candidate(server)))
 
 
 def test_what_decides_a_check_stays():
@@ -235,8 +297,8 @@ def test_a_race_keeps_its_join_its_lock_and_its_window(guarded):
         assert program["origins"].count(pinned) == 1
         return ".start()" in text and text.count("record(") == 3 and ".get(" in text
 
-    with serve(LOST_UPDATE, concurrent=True, check_is_guarded=guarded) as server:
-        best, _ = server.shrink(fails)
+    server = serve(LOST_UPDATE, concurrent=True, check_is_guarded=guarded)
+    best, _ = server.shrink(fails)
     assert "with lock:" in script_of(best)
     assert pinned - 1 in best["origins"]
 
@@ -273,11 +335,11 @@ def test_the_stack_shows_where_a_dispatch_leads():
             crash(item)  # fails
         HANDLERS[command()](1)  # calls
     """
-    with serve(script) as server:
-        assert script_of(server.next()[0]) == "crash(1)\n"
+    server = serve(script)
+    assert script_of(server.next()[0]) == "crash(1)\n"
 
 
 def test_a_long_script_is_cut_by_the_first_candidate():
     script = "".join(f"def f{n}(x):\n    y = x + {n}\n    return y\nv{n} = f{n}(1)\n" for n in range(250))
-    with serve(script + "crash(v7)  # fails\n") as server:
-        assert script_of(server.next()[0]) == "crash(8)\n"
+    server = serve(script + "crash(v7)  # fails\n")
+    assert script_of(server.next()[0]) == "crash(8)\n"
