@@ -12,6 +12,7 @@ Reads one JSON request on each line of stdin, and answers each with one line on 
     concurrent        whether the failure involves threads
     exception         optional: the name of the exception that the program ends with
     hangs             optional: whether the program never ends
+    steps_are_needed  optional: whether the caller has found that no top-level statement can go
     argv              optional: the script's arguments, without its own name
 
 `{"next": {"count": N, "rejected": [ID, ...]}}` is answered with `{"candidates": [P, ...]}`:
@@ -118,6 +119,9 @@ class Session:
         # A script that cannot be read as a tree is left as it is.
         self._offers = [Offer("start", protect(program, self._failure) if "" in program else {}, 0)]
         self._memory = Memory()
+        self._needed_steps = set(self._offers[0].program.get("", ()) if start.get("steps_are_needed") else ())
+        for node in self._needed_steps:
+            self._memory.reject(frozenset([node.id]))
         self._rejected: set[int] = set()
         self._proposals: Iterator[dict[str, object]] = iter(())
         self.accept(0)
@@ -149,6 +153,9 @@ class Session:
             # The started program still has its comments, so its bare tree is smaller too.
             measure = size(after.program)
             if measure > limit or (measure == limit and (current or key != "layout")):
+                continue
+            drops_only_steps = set(after.program[""]) < self._needed_steps and len(program) == 1
+            if drops_only_steps and not current:
                 continue
             lines = {file: render(body) for file, body in after.program.items()}
             texts = {file: "".join(line + "\n" for line, _ in found) for file, found in lines.items()}

@@ -70,7 +70,7 @@ class Memory:
         # Sets of statements that could not go together. No larger set can go either.
         self.needed: list[frozenset[int]] = []
         self.batches: list[Batch] = []
-        # How many statements used what a statement changes, when its deletion was first proposed.
+        # How many statements used what a statement changes, when its list was first cut.
         self.users: dict[int, int] = {}
 
     def reject(self, key: Hashable) -> None:
@@ -259,6 +259,9 @@ class Search:
     def _deletions(self) -> Iterator[Change]:
         index = self._index
         for body in self._lists():
+            for node in body:
+                if node.id not in self._memory.users:
+                    self._memory.users[node.id] = self._users(node)
             untried = any(frozenset([node.id]) not in self._memory.rejected for node in body)
             # A statement whose name is read outside the list cannot go with any part of it.
             free = set(deletable(index, body, self._failure)) if untried else set()
@@ -269,8 +272,6 @@ class Search:
                     chunk = body[max(end - width, 0) : end]
                     key = frozenset(node.id for node in chunk)
                     if not self._is_hopeless(key):
-                        if len(chunk) == 1:
-                            self._memory.users.setdefault(chunk[0].id, self._users(chunk[0]))
                         yield Change(key, partial(self._delete, chunk))
                 if width == 1:
                     break

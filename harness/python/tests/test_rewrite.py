@@ -163,6 +163,8 @@ def test_a_minimal_script_takes_few_candidates():
         libc.free(block)  # fails
     """
     assert 1 <= len(every_candidate(serve(script))) <= 3
+    texts = map(script_of, every_candidate(serve(script, steps_are_needed=True)))
+    assert all(text.count("libc.free(") == 2 for text in texts)
 
 
 def test_a_hang_keeps_all_that_could_end_it():
