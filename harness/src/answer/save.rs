@@ -12,7 +12,7 @@ use crate::results::summary::{Minimal, Rate};
 use crate::store::case::{Case, CaseFile, Home, Measured, Replacement, Repro};
 use crate::target::Program;
 use crate::triage::Signature;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// A script that fails less often in its new place gets this long to find a better plan there.
@@ -91,8 +91,10 @@ fn place<'m>(
     let mut ways = vec![(best, Home::Case), (best, Home::Original)];
     ways.extend(best.candidate.is_rewritten().then_some((unrewritten, Home::Original)));
     let mut last = None;
-    for (source, home) in ways {
-        let (case, candidate) = write(engine, source, folder, home)?;
+    let opened = opened_files(engine, unrewritten)?;
+    // A case that is not known to be whole runs from where the original lies.
+    for (source, home) in ways.into_iter().filter(|(_, home)| opened.is_some() || *home == Home::Original) {
+        let (case, candidate) = write(engine, source, opened.as_deref().unwrap_or_default(), folder, home)?;
         let carry_over = |engine: &mut Engine| minimize::carry_over(engine, candidate.clone(), source);
         let must_check = case.target.as_script().is_some() && source.rate.failures > 0;
         let carried = if must_check { engine.within(RETUNING, carry_over)? } else { None };
@@ -106,7 +108,17 @@ fn place<'m>(
     Ok(last.expect("there are ways to try"))
 }
 
-fn write(engine: &mut Engine, best: &Best, folder: &Path, home: Home) -> Result<(Case, Candidate), Error> {
+/// The files that a script opens. Nothing if there is no time to find out.
+fn opened_files(engine: &mut Engine, best: &Best) -> Result<Option<Vec<PathBuf>>, Halt> {
+    if engine.target().as_script().is_none() || !engine.domain().can.trace {
+        return Ok(Some(Vec::new()));
+    }
+    let request = Request { probe: Probe::Files, ..best.candidate.request() };
+    let listed = engine.within(Duration::MAX, |engine| engine.inspect("list the files that it opens", request))?;
+    Ok(listed.map(|trial| trial.outcome.files))
+}
+
+fn write(engine: &Engine, best: &Best, opened: &[PathBuf], folder: &Path, home: Home) -> Result<(Case, Candidate), Error> {
     let (source, timeouts) = (&best.candidate, *engine.timeouts());
     let timeout = timeouts.fixed.or(timeouts.limit().filter(|_| best.example.is_timeout()));
     let file = CaseFile {
@@ -118,15 +130,7 @@ fn write(engine: &mut Engine, best: &Best, folder: &Path, home: Home) -> Result<
         plan: source.plan.clone(),
         ..CaseFile::default()
     };
-    let list_files = |engine: &mut Engine| {
-        engine.inspect("list the files that it opens", Request { probe: Probe::Files, ..source.request() })
-    };
-    let can_list = source.target().as_script().is_some() && engine.domain().can.trace;
-    let listed = if can_list { engine.within(Duration::MAX, list_files)? } else { None };
-    // A case that is not known to be whole runs from where the original lies.
-    let home = if can_list && listed.is_none() { Home::Original } else { home };
-    let opened = listed.map(|trial| trial.outcome.files).unwrap_or_default();
-    let case = Case::create(folder, [source.target(), engine.target()], file, &opened, home)?;
+    let case = Case::create(folder, [source.target(), engine.target()], file, opened, home)?;
     let numbers = source
         .target()
         .as_script()

@@ -1,6 +1,6 @@
 //! A program and a plan that may show a bug, and what counts as showing it.
 
-use super::origins::Origins;
+use super::origins::{Origins, Place};
 use crate::exec::inspect::PythonFrame;
 use crate::exec::{Request, Variant};
 use crate::plan::Plan;
@@ -50,7 +50,7 @@ impl Candidate {
 
     /// The frames of a failure that lie in the script or in a module beside it, innermost first: each
     /// as the name that a site has for the file, and a line.
-    pub fn local_lines<'f>(&'f self, failure: &'f Failure) -> impl Iterator<Item = (String, u32)> + 'f {
+    pub fn local_lines<'f>(&'f self, failure: &'f Failure) -> impl Iterator<Item = Place> + 'f {
         let target = self.target();
         let home = target.as_script().and_then(|script| target.folder.join(&script.path).canonicalize().ok());
         let local = move |frame: &PythonFrame| {
@@ -65,14 +65,16 @@ impl Candidate {
             };
             Some((name, frame.line))
         };
-        failure.threads.iter().flat_map(|thread| &thread.python).filter_map(local)
+        let threads = if failure.kind() == Kind::Hang { failure.threads.len() } else { 1 };
+        // A thread that runs only native code fails on behalf of the Python code of another.
+        let with_python = failure.threads.iter().filter(|thread| !thread.python.is_empty());
+        with_python.take(threads).flat_map(|thread| &thread.python).filter_map(local)
     }
 
     /// The innermost of those, by its line in the program that the origins lead to.
-    fn origin_of(&self, failure: &Failure) -> Option<(String, u32)> {
+    fn origin_of(&self, failure: &Failure) -> Option<Place> {
         let (file, line) = self.local_lines(failure).next()?;
-        let line = self.origins.earlier(&file, line);
-        Some((file, line))
+        Some(self.origins.earlier(&file, line))
     }
 }
 
@@ -86,7 +88,7 @@ impl PartialEq for Candidate {
 pub struct Bug {
     signature: Signature,
     likeness: Likeness,
-    origin: Option<(String, u32)>,
+    origin: Option<Place>,
     first_words: Option<String>,
     /// What it said, where a cut must keep that too.
     message: Option<String>,

@@ -68,6 +68,8 @@ pub struct Minimizer {
     is_careful: bool,
     /// Rejected cuts are being tried again, so it takes more to reject one.
     is_second_look: bool,
+    /// Dropping steps leaves all statements to the rewriter, and takes only imports and what follows the failure.
+    pub(super) spares_statements: bool,
     /// The controls that some cut has broken. Every later cut must pass them.
     guards: Vec<Plan>,
     snapshots: Snapshots,
@@ -83,6 +85,7 @@ impl Minimizer {
             unverified_since: None,
             is_careful: false,
             is_second_look: false,
+            spares_statements: false,
             guards: Vec::new(),
             snapshots: Snapshots::default(),
         }

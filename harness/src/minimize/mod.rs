@@ -72,6 +72,7 @@ pub fn minimize(engine: &mut Engine, finding: &Finding, limit: Duration) -> Resu
         if !minimizer.climb(engine, &plans)? {
             return Ok(false);
         }
+        let rewriter = rewrite::prepare(engine);
         let mut opened = minimizer.cut_steps_and_conditions(engine)?;
         if minimizer.plan().has(Factor::Order) {
             order = Some(needs::need(
@@ -82,7 +83,7 @@ pub fn minimize(engine: &mut Engine, finding: &Finding, limit: Duration) -> Resu
             )?);
         }
         unrewritten = Some(minimizer.best.clone());
-        minimizer.rewrite(engine)?;
+        minimizer.rewrite(engine, rewriter)?;
         if minimizer.best.candidate.is_rewritten() {
             minimizer.cut(engine, minimizer.best.candidate.clone(), |this, engine| {
                 this.open_imports(engine, &mut opened)
@@ -179,8 +180,8 @@ impl Minimizer {
         // fail by itself. The rewriter can tell which those are.
         let is_unguarded =
             self.best.is_certain() && self.plan().factors().iter().all(|&it| it == Factor::Order);
-        let spares = is_unguarded && engine.domain().has_agent() && is_check(&self.best.example);
-        self.cut(engine, self.best.candidate.clone(), |this, engine| this.drop_steps(engine, spares))?;
+        self.spares_statements = is_unguarded && engine.domain().has_agent() && is_check(&self.best.example);
+        self.cut(engine, self.best.candidate.clone(), |this, engine| this.drop_steps(engine))?;
         self.simplify(engine)?;
         self.cut(engine, self.best.candidate.clone(), |this, engine| {
             opened.clear();

@@ -14,10 +14,34 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
+macro_rules! modules {
+    ($($name:literal),* $(,)?) => { &[$([$name, include_str!(concat!("../../agent/", $name, ".py"))]),*] };
+}
+
 /// Each module's name and text, after those that it imports.
-const MODULES: [[&str; 2]; 0] = [];
-/// It answers within milliseconds. One that takes this long is given up, so that no budget is broken.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MODULES: &[[&str; 2]] = modules![
+    "rewrite_code",
+    "rewrite_tree",
+    "rewrite_names",
+    "rewrite_slice",
+    "rewrite_guards",
+    "rewrite_expressions",
+    "rewrite_variables",
+    "rewrite_functions",
+    "rewrite_parameters",
+    "rewrite_classes",
+    "rewrite_argparse",
+    "rewrite_records",
+    "rewrite_modules",
+    "rewrite_threads",
+    "rewrite_blocks",
+    "rewrite_statements",
+    "rewrite_stack",
+    "rewrite_search",
+    "rewrite",
+];
+/// An answer takes up to two seconds for a thousand lines. One that takes far longer is given up.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// A file is named as in a site: the script by the empty string, and a module by its file name.
 #[derive(Serialize)]
@@ -26,7 +50,7 @@ pub struct Start {
     pub argv: Vec<String>,
     /// Where the script's local modules lie.
     pub folder: Option<PathBuf>,
-    /// The failure's Python stack, innermost first.
+    /// The failing thread's Python stack, or for a hang every thread's, innermost first.
     pub failing: Vec<(String, u32)>,
     pub exception: Option<String>,
     /// The lines at which the plan pauses a thread.
@@ -34,6 +58,9 @@ pub struct Start {
     /// Whether there are controls that would catch a cut which makes a failing check fail by itself.
     pub check_is_guarded: bool,
     pub concurrent: bool,
+    pub hangs: bool,
+    /// Whether every top-level statement has been found to be needed.
+    pub steps_are_needed: bool,
 }
 
 /// One version of the script and its local modules.
@@ -45,6 +72,8 @@ pub struct Program {
     pub origins: Vec<u32>,
     /// Those that differ from their files.
     pub modules: BTreeMap<String, Module>,
+    /// The lines that were moved into the script from a module, each with that module's file and line.
+    pub folded: Vec<(u32, String, u32)>,
 }
 
 #[derive(Deserialize)]
@@ -59,24 +88,32 @@ pub struct Rewriter {
 }
 
 impl Rewriter {
-    /// Also gives the program as it is.
-    pub fn start(python: &Path, start: &Start) -> io::Result<(Self, Program)> {
-        #[derive(Deserialize)]
-        struct Reply {
-            program: Program,
-        }
+    /// It takes a moment to load, which it can spend while other trials run.
+    pub fn spawn(python: &Path) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(PATIENCE))?;
         // In a group of its own, so that Ctrl-C reaches only the command.
-        let process = outline::helper(python, &MODULES)
+        let process = outline::helper(python, MODULES)
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
-        let mut rewriter = Self { process, socket: BufReader::new(ours) };
-        let reply: Reply = rewriter.ask(&json!({ "start": start }))?;
-        Ok((rewriter, reply.program))
+        Ok(Self { process, socket: BufReader::new(ours) })
+    }
+
+    /// From now on, an answer that takes longer than this is an error.
+    pub fn allow(&mut self, time: Duration) -> io::Result<&mut Self> {
+        self.socket.get_ref().set_read_timeout(Some(time.clamp(Duration::from_millis(1), PATIENCE)))?;
+        Ok(self)
+    }
+
+    /// Gives the program as it is.
+    pub fn start(&mut self, start: &Start) -> io::Result<Program> {
+        #[derive(Deserialize)]
+        struct Reply {
+            program: Program,
+        }
+        Ok(self.ask::<Reply>(&json!({ "start": start }))?.program)
     }
 
     /// The next version to try, given the IDs of those that have been found not to fail since the last call.

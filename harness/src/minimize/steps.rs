@@ -12,8 +12,8 @@ use std::collections::BTreeSet;
 const MAX_PAIRED: usize = 200;
 
 impl Minimizer {
-    /// With `spares_statements`, only imports and what follows the failure may go.
-    pub(super) fn drop_steps(&mut self, engine: &mut Engine, spares_statements: bool) -> Result<(), Halt> {
+    pub(super) fn drop_steps(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        let spares_statements = self.spares_statements;
         let steps = self.best.candidate.target().steps.clone();
         let likely = likely_cuts(&self.best, spares_statements);
         self.try_first(engine, ("keep only what the failing step uses", Change::Program), likely)?;

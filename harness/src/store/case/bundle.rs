@@ -50,13 +50,6 @@ impl Bundle {
             original_sha256: unshrunk.digest(),
             ..Self::default()
         };
-        for (name, text) in
-            target.as_script().into_iter().flat_map(|script| script.rewritten.iter().flatten())
-        {
-            fs::write(case.join(name), text).map_err(failed_to("write", &case.join(name)))?;
-            bundle.shrunk.insert(name.into(), digest(&home.join(name)).unwrap_or_default());
-            bundle.copied.insert(name.into());
-        }
         let local = opened
             .iter()
             .filter_map(|path| Some(source_of(&tidied(path)).strip_prefix(home).ok()?.to_owned()));
@@ -67,9 +60,6 @@ impl Bundle {
             .filter(|name| is_wanted(home, name) && home.join(name) != script)
             .take(MAX_FILES)
         {
-            if bundle.shrunk.contains_key(&name) {
-                continue;
-            }
             let (from, top) = (home.join(&name), name.iter().take(1).collect::<PathBuf>());
             let size = from.metadata().map_or(u64::MAX, |metadata| metadata.len());
             if home.join(&top).join("__init__.py").exists() && !case.starts_with(home.join(&top)) {
@@ -83,11 +73,23 @@ impl Bundle {
                 bundle.copied.insert(name);
             }
         }
+        bundle.put_shrunk_modules(case, home, target)?;
         bundle
             .linked
             .iter()
             .try_for_each(|name| link(case, home, name).map_err(failed_to("link", &home.join(name))))?;
         Ok(bundle)
+    }
+
+    /// Writes the modules that shrinking has cut, and notes each that may have been cut or moved into the script.
+    fn put_shrunk_modules(&mut self, case: &Path, home: &Path, target: &Target) -> Result<(), StoreError> {
+        let Some(cut) = target.as_script().and_then(|script| script.rewritten.as_ref()) else { return Ok(()) };
+        let imported: Vec<_> = target.steps.iter().flat_map(|step| &step.modules).map(|name| PathBuf::from(format!("{name}.py"))).collect();
+        let is_gone = |name: &&PathBuf| name.extension().is_some_and(|it| it == "py") && !imported.contains(name);
+        let names = self.copied.iter().filter(is_gone).cloned().chain(cut.keys().map(PathBuf::from));
+        self.shrunk = names.filter_map(|name| Some((name.clone(), digest(&home.join(name))?))).collect();
+        self.copied.extend(cut.keys().map(PathBuf::from));
+        cut.iter().try_for_each(|(name, text)| fs::write(case.join(name), text).map_err(failed_to("write", &case.join(name))))
     }
 
     /// Whether a module that was shrunk has changed in the folder where the original script lies.
