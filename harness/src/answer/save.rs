@@ -114,11 +114,18 @@ fn opened_files(engine: &mut Engine, best: &Best) -> Result<Option<Vec<PathBuf>>
         return Ok(Some(Vec::new()));
     }
     let request = Request { probe: Probe::Files, ..best.candidate.request() };
-    let listed = engine.within(Duration::MAX, |engine| engine.inspect("list the files that it opens", request))?;
+    let listed =
+        engine.within(Duration::MAX, |engine| engine.inspect("list the files that it opens", request))?;
     Ok(listed.map(|trial| trial.outcome.files))
 }
 
-fn write(engine: &Engine, best: &Best, opened: &[PathBuf], folder: &Path, home: Home) -> Result<(Case, Candidate), Error> {
+fn write(
+    engine: &Engine,
+    best: &Best,
+    opened: &[PathBuf],
+    folder: &Path,
+    home: Home,
+) -> Result<(Case, Candidate), Error> {
     let (source, timeouts) = (&best.candidate, *engine.timeouts());
     let timeout = timeouts.fixed.or(timeouts.limit().filter(|_| best.example.is_timeout()));
     let file = CaseFile {

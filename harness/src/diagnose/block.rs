@@ -198,7 +198,7 @@ impl Search<'_, '_> {
         plans: &[Plan],
         is_wanted: impl Fn(&Failure) -> bool,
     ) -> Result<Option<(Plan, Failure)>, Halt> {
-        let runs = self.subject.runs_to_see(MISS, self.engine.domain().concurrent) * plans.len() as u64;
+        let runs = self.subject.runs_to_see(MISS) * plans.len() as u64;
         self.engine.find(
             Batch::new(Purpose::Diagnose, "watch the heap for the guilty block").at_most(runs),
             |number, _| self.subject.candidate.with(plans[number as usize % plans.len()].clone()).request(),

@@ -179,7 +179,7 @@ impl Inquiry<'_, '_> {
         if let Err(ruling) = self.admit(request) {
             return Ok(Err(ruling));
         }
-        let runs = self.subject.runs_to_see(MISS, self.engine.domain().concurrent);
+        let runs = self.subject.runs_to_see(MISS);
         let batch = Batch::new(Purpose::Diagnose, "see whether a treatment may be a cure").at_most(runs);
         let seen = self.attempt(Effort::Experiment, |engine| {
             engine.sample(batch, request, |it| it.any().failures > 0)

@@ -36,10 +36,10 @@ impl Subject {
         &self.candidate.plan
     }
 
-    /// How many runs it takes to miss the failure with no more than this chance. Threads make even a
-    /// certain failure uncertain once something has been changed.
-    pub(super) fn runs_to_see(&self, miss: f64, is_concurrent: bool) -> u64 {
-        match self.rate >= 1.0 && !is_concurrent {
+    /// How many runs it takes to miss the failure with no more than this chance. A race that fails
+    /// every time may no longer do so once something has been changed.
+    pub(super) fn runs_to_see(&self, miss: f64) -> u64 {
+        match self.rate >= 1.0 && !self.failure.involves_threads() && !self.plan().has(Factor::Timing) {
             true => 1,
             false => (miss.ln() / (1.0 - self.rate.clamp(0.02, 0.9)).ln()).ceil() as u64,
         }
@@ -181,7 +181,7 @@ impl<'i, 'a> Inquiry<'i, 'a> {
         } else if !(0.02..1.0).contains(rate) || !can_matter {
             return Ok(None);
         }
-        let (mut rng, runs) = (self.engine.new_rng(), self.subject.runs_to_see(1e-3, true));
+        let (mut rng, runs) = (self.engine.new_rng(), self.subject.runs_to_see(1e-3));
         let batch = Batch::new(Purpose::Diagnose, "look for a setting that fixes the failure").at_most(runs);
         let draw = |_, engine: &Engine| {
             candidate.changed(|plan| factor.definition().sample(plan, &engine.domain(), &mut rng)).request()

@@ -4,7 +4,7 @@
 use super::timeouts::{Allowance, EMULATION_COST};
 use super::trial::{Purpose, Trial};
 use super::{Engine, Halt, Lesson};
-use crate::exec::{End, Mode, Outcome, Request, Stop, Use, Void};
+use crate::exec::{End, Import, Mode, Outcome, Probe, Request, Stop, Use, Void};
 use crate::stats::Turn;
 use crate::triage::Verdict;
 use std::path::PathBuf;
@@ -239,6 +239,17 @@ impl Engine<'_> {
     pub fn run_on(&mut self, job: usize, purpose: Purpose, request: Request) -> Result<Trial, Halt> {
         self.launch(job, purpose, request)?;
         self.next(Duration::MAX)?.ok_or(Halt::Interrupted)
+    }
+
+    /// The modules that a request imports, in order. They are the same in every run, so one is enough.
+    pub fn imports(&mut self, request: Request) -> Result<Vec<Import>, Halt> {
+        if let Some(known) = self.ledger.imports(&request) {
+            return Ok(known.into());
+        }
+        let probe = Request { probe: Probe::Imports, ..request.clone() };
+        let imports = self.inspect("list the modules that it imports", probe)?.outcome.imports;
+        self.ledger.record_imports(&request, imports.clone());
+        Ok(imports)
     }
 
     /// Runs a request once for what its probe finds out.

@@ -4,7 +4,7 @@
 //! out: their plans never come again, and one that was picked because it failed says nothing of its rate.
 
 use super::trial::Trial;
-use crate::exec::{Instruments, Request};
+use crate::exec::{Import, Instruments, Request};
 use crate::plan::Plan;
 use crate::stats::Tally;
 use crate::triage::{Failure, Signature};
@@ -87,11 +87,12 @@ pub struct Ledger {
     starts: HashMap<Key, Outcomes>,
     /// For each contrast, its arms. They ran interleaved, and so may be compared with one another.
     contrasts: Vec<Vec<(Key, Outcomes)>>,
+    imports: HashMap<Key, Vec<Import>>,
 }
 
 impl Ledger {
     pub(super) fn new(original: u64) -> Self {
-        Self { original, starts: HashMap::new(), contrasts: Vec::new() }
+        Self { original, starts: HashMap::new(), contrasts: Vec::new(), imports: HashMap::new() }
     }
 
     fn key(&self, request: &Request) -> Key {
@@ -121,6 +122,14 @@ impl Ledger {
         self.contrasts.iter().rev().find_map(|arms| {
             keys.iter().map(|key| Some(arms.iter().find(|(known, _)| known == key)?.1.clone())).collect()
         })
+    }
+
+    pub(super) fn record_imports(&mut self, request: &Request, imports: Vec<Import>) {
+        self.imports.insert(self.key(request), imports);
+    }
+
+    pub(super) fn imports(&self, request: &Request) -> Option<&[Import]> {
+        self.imports.get(&self.key(request)).map(Vec::as_slice)
     }
 
     /// Forgets outcomes that were spoiled by something that has since been put right.

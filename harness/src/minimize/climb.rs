@@ -7,7 +7,7 @@ use super::candidate::Candidate;
 use super::minimizer::Minimizer;
 use super::select::{Test, select};
 use crate::engine::{Batch, Engine, Halt, Outcomes, Purpose};
-use crate::plan::{Domain, Plan, Rng};
+use crate::plan::{Domain, Factor, Plan, Rng};
 use crate::stats::Tally;
 use rand::RngExt;
 use std::collections::VecDeque;
@@ -25,7 +25,11 @@ const FOOTHOLD_TIME: Duration = Duration::from_secs(10);
 impl Minimizer {
     /// Starts from plans that have failed, the simplest first. Returns whether the failure came back at all.
     pub(super) fn climb(&mut self, engine: &mut Engine, known: &[Plan]) -> Result<bool, Halt> {
-        let mut queue: VecDeque<_> = known.iter().cloned().collect();
+        // Pauses cost the most to shrink, so where nothing points at threads the plan is first tried without.
+        let is_paused =
+            |plan: &&Plan| plan.has(Factor::Timing) && plan.factors().len() > 1 && !self.is_racy(engine);
+        let unpaused = known.first().filter(is_paused).map(|plan| plan.without(Factor::Timing));
+        let mut queue: VecDeque<_> = unpaused.into_iter().chain(known.iter().cloned()).collect();
         while !self.is_at_top() && self.challenge(engine, &mut queue, |_, _| None)?.is_some() {}
         if self.best.rate.failures == 0 && !self.find_foothold(engine, known, &mut queue)? {
             return Ok(false);
@@ -51,7 +55,7 @@ impl Minimizer {
         known: &[Plan],
         mut queue: VecDeque<Plan>,
     ) -> Result<(), Halt> {
-        let (least, time) = if engine.domain().concurrent { PATIENCE_WITH_THREADS } else { PATIENCE };
+        let (least, time) = if self.is_racy(engine) { PATIENCE_WITH_THREADS } else { PATIENCE };
         let (mut tried, mut since, mut rng) = (0, engine.now(), engine.new_rng());
         while !self.is_at_top() {
             let best = self.best.candidate.clone();

@@ -19,14 +19,14 @@ const PASSES: u64 = 3;
 const MOST_ROUNDS: u64 = 10;
 
 /// The plans that a correct cut should pass: no conditions, and a few harsh ones.
-pub fn all(domain: &Domain, failing: &Plan) -> Vec<Plan> {
+pub fn all(domain: &Domain, failing: &Plan, holds_threads: bool) -> Vec<Plan> {
     let holding = |sites: Vec<Site>| {
         let delays = sites.into_iter().map(|site| Delay { site, visit: None, micros: HOLD_MICROS });
         Plan::default().changed(|plan| plan.timing.delays = delays.take(crate::control::MAX_DELAYS).collect())
     };
     let at = |point| domain.known.sites.keys().filter(|site| site.point == point).cloned().collect();
     let mut plans = vec![Plan::default()];
-    if domain.concurrent && domain.varies(Factor::Timing) {
+    if holds_threads && domain.concurrent && domain.varies(Factor::Timing) {
         // Python's `Thread.start` waits for the new thread, so that is held once it has come to the user's code.
         let starts = if domain.has_agent() {
             vec![Site::first_line_of_thread()]

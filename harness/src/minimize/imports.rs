@@ -3,7 +3,7 @@
 use super::candidate::Candidate;
 use super::minimizer::{Best, Change, Minimizer};
 use crate::engine::{Engine, Halt};
-use crate::exec::{Import, Probe, Request};
+use crate::exec::Import;
 use crate::target::StepKind;
 
 /// A longer list is no easier to read than the one import that it replaces.
@@ -37,8 +37,7 @@ pub fn log_imports(engine: &mut Engine, candidate: &Candidate) -> Result<Vec<Imp
     if !engine.domain().has_agent() {
         return Ok(Vec::new());
     }
-    let request = Request { probe: Probe::Imports, ..candidate.changed(|plan| plan.onset = None).request() };
-    Ok(engine.inspect("list the modules that it imports", request)?.outcome.imports)
+    engine.imports(candidate.changed(|plan| plan.onset = None).request())
 }
 
 fn importing(best: &Best, step: usize, modules: &[String]) -> Candidate {

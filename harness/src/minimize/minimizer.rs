@@ -12,7 +12,7 @@ use super::select::{Forking, Selection, Test, select};
 use crate::engine::{Batch, Engine, Halt, Outcomes, Purpose};
 use crate::plan::{Factor, Plan, Rng};
 use crate::stats::{Decision, SequentialTest, Tally};
-use crate::triage::{Failure, Signature};
+use crate::triage::{Failure, Kind, Signature};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -99,11 +99,22 @@ impl Minimizer {
         outcomes.tally(|failure| self.bug.is_shown_by(candidate, failure))
     }
 
-    /// How many failures in a row count as failing every time. Threads make a rate just below that
+    /// Whether there is any sign that the schedule decides the failure.
+    pub(super) fn is_racy(&self, engine: &Engine) -> bool {
+        let Best { candidate, example, rate, .. } = &self.best;
+        engine.domain().concurrent
+            && (example.involves_threads()
+                || rate.passes() > 0
+                || rate.trials > 0 && candidate.plan.has(Factor::Timing))
+    }
+
+    /// How many failures in a row count as failing every time. Races make a rate just below that
     /// common, and quick runs make more evidence free.
     pub(super) fn streak(&self, engine: &Engine) -> u64 {
         match engine.domain().concurrent {
-            true => engine.starts_in(Duration::from_millis(100)).clamp(8, 40),
+            true => engine
+                .starts_in(Duration::from_millis(100))
+                .clamp(if self.is_racy(engine) { 8 } else { 3 }, 40),
             false => engine.starts_in(Duration::from_millis(20)).clamp(3, 12),
         }
     }
@@ -266,8 +277,15 @@ impl Minimizer {
             return Ok(false);
         }
         let has_passing_side = !self.best.is_certain() || cut.candidate.plan != cut.candidate.plan.unvaried();
-        let controls =
-            if has_passing_side { controls::all(&engine.domain(), &cut.candidate.plan) } else { Vec::new() };
+        let controls = if has_passing_side {
+            controls::all(
+                &engine.domain(),
+                &cut.candidate.plan,
+                self.is_racy(engine) || cut.example.kind() != Kind::Crash,
+            )
+        } else {
+            Vec::new()
+        };
         let broken = controls::broken(engine, &controls, &cut.candidate, &parent)?;
         if !broken.is_empty() {
             tracing::info!("the cuts have made a bug of their own, so they are made again with controls");
@@ -282,7 +300,7 @@ impl Minimizer {
     pub(super) fn keeps_rate(&self, engine: &mut Engine, candidate: &Candidate) -> Result<bool, Halt> {
         let test = match self.test(engine, Change::Conditions) {
             // Pauses are retuned after the cuts, so with threads a few passes are no reason to go back.
-            Test::Streak(_) if engine.domain().concurrent => Test::Sequential(SequentialTest {
+            Test::Streak(_) if self.is_racy(engine) => Test::Sequential(SequentialTest {
                 high: 0.9,
                 low: 0.4,
                 odds_for_high: 50.0,

@@ -201,7 +201,7 @@ impl Minimizer {
             } else if self.best.is_certain() {
                 self.measure_rate(engine)?;
                 self.best.rate += Tally { trials: 1, failures: 0 };
-            } else if !engine.domain().concurrent {
+            } else if !self.is_racy(engine) {
                 break;
             }
             self.climb(engine, std::slice::from_ref(&before.plan))?;
@@ -218,7 +218,7 @@ impl Minimizer {
     /// Threads can leave a rate just short of certain, which only more runs show.
     fn is_still_certain(&self, engine: &mut Engine) -> Result<bool, Halt> {
         let (best, runs) =
-            (&self.best.candidate, self.streak(engine) * if engine.domain().concurrent { 3 } else { 1 });
+            (&self.best.candidate, self.streak(engine) * if self.is_racy(engine) { 3 } else { 1 });
         let batch = Batch::new(Purpose::Minimize, "make sure that it fails every time").at_most(runs);
         let batch = batch.patience(self.streak(engine), Duration::from_secs(1));
         let seen = engine.sample(batch, &best.request(), |seen| self.tally(best, seen).passes() > 0)?;

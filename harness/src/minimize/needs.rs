@@ -8,7 +8,8 @@ use crate::triage::Signature;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// Fisher's test must reach the first level in the end, and the second to stop early.
+/// Fisher's test must reach the first level in the end, and the second to stop early. A factor that
+/// decides every run is settled at the first level, since no earlier look could have stopped the test.
 const SIGNIFICANT: f64 = 0.025;
 const CLEAR: f64 = 0.005;
 /// A rate is measured on enough runs to expect this many failures.
@@ -64,7 +65,11 @@ pub fn need(
 ) -> Result<Need, Halt> {
     let need =
         |arms: &[Outcomes]| Need { factor, with: arms[0].of(signature), without: arms[1].of(signature) };
-    let is_settled = |arms: &[Outcomes]| need(arms).with.chance_of_lead_over(need(arms).without) < CLEAR;
+    let is_settled = |arms: &[Outcomes]| {
+        let Need { with, without, .. } = need(arms);
+        with.chance_of_lead_over(without)
+            < if with.passes() + without.failures == 0 { SIGNIFICANT } else { CLEAR }
+    };
     let batch = Batch::new(Purpose::Minimize, "run it with a factor, and without").at_most(400);
     let arms = [Arm::fixed(candidate.request()), without(candidate, factor)];
     Ok(need(&engine.contrast(batch.patience(8, Duration::from_millis(500)), &arms, is_settled)?))

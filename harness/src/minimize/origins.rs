@@ -30,7 +30,8 @@ impl Origins {
     /// Says that a line of the script was moved there from a module, which is no longer imported.
     pub fn fold(&mut self, line: u32, from: Place) {
         self.0.entry(from.0.clone()).or_default();
-        if let Some(place) = self.0.get_mut("").and_then(|lines| lines.get_mut(line.checked_sub(1)? as usize)) {
+        if let Some(place) = self.0.get_mut("").and_then(|lines| lines.get_mut(line.checked_sub(1)? as usize))
+        {
             *place = from;
         }
     }
@@ -54,19 +55,24 @@ impl Origins {
     pub fn through(&self, older: &Self) -> Self {
         let mut all = older.clone();
         for (file, places) in &self.0 {
-            all.0.insert(file.clone(), places.iter().map(|(file, line)| older.earlier(file, *line)).collect());
+            all.0
+                .insert(file.clone(), places.iter().map(|(file, line)| older.earlier(file, *line)).collect());
         }
         all
     }
 
     /// Moves a plan's pauses from the earlier lines to the present ones, and drops those at lines that were cut.
     pub fn move_pauses(&self, plan: &mut Plan) {
-        plan.timing.delays.retain_mut(|delay| move_site(&mut delay.site, |file, line| self.later(file, line)));
+        plan.timing
+            .delays
+            .retain_mut(|delay| move_site(&mut delay.site, |file, line| self.later(file, line)));
     }
 
     /// The other way.
     pub fn move_pauses_back(&self, plan: &mut Plan) {
-        plan.timing.delays.retain_mut(|delay| move_site(&mut delay.site, |file, line| Some(self.earlier(file, line))));
+        plan.timing
+            .delays
+            .retain_mut(|delay| move_site(&mut delay.site, |file, line| Some(self.earlier(file, line))));
     }
 }
 
@@ -75,7 +81,9 @@ fn move_site(site: &mut Site, to: impl Fn(&str, u32) -> Option<Place>) -> bool {
     if site.point != Point::Line || *site == Site::first_line_of_thread() {
         return true;
     }
-    to(&site.module, site.offset as u32).map(|(file, line)| (site.module, site.offset) = (file, line.into())).is_some()
+    to(&site.module, site.offset as u32)
+        .map(|(file, line)| (site.module, site.offset) = (file, line.into()))
+        .is_some()
 }
 
 #[cfg(test)]
@@ -93,7 +101,10 @@ mod tests {
         let both = second.through(&first);
         assert_eq!([1, 2, 3, 4].map(|line| both.earlier("", line).1), [9, 0, 3, 0]);
         assert_eq!([9, 7].map(|line| both.later("", line)), [Some(at("", 1)), None]);
-        assert_eq!([both.earlier("helper.py", 1), both.earlier("other.py", 8)], [at("helper.py", 5), at("other.py", 8)]);
+        assert_eq!(
+            [both.earlier("helper.py", 1), both.earlier("other.py", 8)],
+            [at("helper.py", 5), at("other.py", 8)]
+        );
     }
 
     #[test]

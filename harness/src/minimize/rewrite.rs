@@ -35,7 +35,9 @@ impl Base {
         }
         program.folded.into_iter().for_each(|(line, file, from)| origins.fold(line, (file, from)));
         let onset = self.before_onset.as_ref().map(|early| {
-            let is_early = |step: &&target::Step| step.kind == StepKind::Import && early.end > origins.earlier("", step.line).1;
+            let is_early = |step: &&target::Step| {
+                step.kind == StepKind::Import && early.end > origins.earlier("", step.line).1
+            };
             program.steps.iter().take_while(is_early).count().min(program.steps.len().saturating_sub(1))
         });
         let plan = self.plan.changed(|plan| {
@@ -90,9 +92,7 @@ impl Minimizer {
         plan: &Plan,
     ) -> Start {
         let (best, example) = (&self.best.candidate, &self.best.example);
-        let failing = best
-            .local_lines(example)
-            .filter_map(|(file, line)| origins.later(&file, line));
+        let failing = best.local_lines(example).filter_map(|(file, line)| origins.later(&file, line));
         let file =
             best.target().folder.join(&script.path).canonicalize().ok().filter(|_| !script.is_inline());
         Start {
@@ -125,7 +125,8 @@ impl Minimizer {
         while result.is_ok() {
             let mut ids = Vec::new();
             let selection = self.choose(engine, ("rewrite the script", Change::Program), |engine| {
-                let program = rewriter.allow(engine.time_left()).and_then(|it| it.next(&std::mem::take(&mut rejected)));
+                let program =
+                    rewriter.allow(engine.time_left()).and_then(|it| it.next(&std::mem::take(&mut rejected)));
                 let program = program.unwrap_or_else(|error| {
                     result = Err(error);
                     None
@@ -164,6 +165,7 @@ fn give_up(engine: &mut Engine, error: &io::Error) -> Result<(), Halt> {
     if engine.time_left().is_zero() {
         return Err(Halt::OutOfTime);
     }
-    engine.note(format!("the script was not shrunk inside its statements, since rewriting it failed: {error}"));
+    engine
+        .note(format!("the script was not shrunk inside its statements, since rewriting it failed: {error}"));
     Ok(())
 }

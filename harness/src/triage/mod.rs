@@ -82,6 +82,13 @@ impl Failure {
         self.signature.place.as_deref() == Some(HEAP_DAMAGE)
     }
 
+    /// Whether the failure itself points at threads. A program that merely keeps an idle pool does not.
+    pub fn involves_threads(&self) -> bool {
+        self.kind() == Kind::Hang
+            || self.in_child
+            || self.threads.first().is_some_and(|it| it.id != it.process)
+    }
+
     pub fn is_timeout(&self) -> bool {
         self.signature.ending == TIMEOUT
     }

@@ -83,13 +83,23 @@ impl Bundle {
 
     /// Writes the modules that shrinking has cut, and notes each that may have been cut or moved into the script.
     fn put_shrunk_modules(&mut self, case: &Path, home: &Path, target: &Target) -> Result<(), StoreError> {
-        let Some(cut) = target.as_script().and_then(|script| script.rewritten.as_ref()) else { return Ok(()) };
-        let imported: Vec<_> = target.steps.iter().flat_map(|step| &step.modules).map(|name| PathBuf::from(format!("{name}.py"))).collect();
-        let is_gone = |name: &&PathBuf| name.extension().is_some_and(|it| it == "py") && !imported.contains(name);
+        let Some(cut) = target.as_script().and_then(|script| script.rewritten.as_ref()) else {
+            return Ok(());
+        };
+        let imported: Vec<_> = target
+            .steps
+            .iter()
+            .flat_map(|step| &step.modules)
+            .map(|name| PathBuf::from(format!("{name}.py")))
+            .collect();
+        let is_gone =
+            |name: &&PathBuf| name.extension().is_some_and(|it| it == "py") && !imported.contains(name);
         let names = self.copied.iter().filter(is_gone).cloned().chain(cut.keys().map(PathBuf::from));
         self.shrunk = names.filter_map(|name| Some((name.clone(), digest(&home.join(name))?))).collect();
         self.copied.extend(cut.keys().map(PathBuf::from));
-        cut.iter().try_for_each(|(name, text)| fs::write(case.join(name), text).map_err(failed_to("write", &case.join(name))))
+        cut.iter().try_for_each(|(name, text)| {
+            fs::write(case.join(name), text).map_err(failed_to("write", &case.join(name)))
+        })
     }
 
     /// Whether a module that was shrunk has changed in the folder where the original script lies.
