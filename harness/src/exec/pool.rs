@@ -79,7 +79,8 @@ impl Supervisor {
             self.variant = variant.clone();
         }
         let redirected = || Request { redirects: variant.swaps.clone(), ..request.clone() };
-        self.channel.send(&Order::Run(if self.redirects { &redirected() } else { request }))
+        let request = if self.redirects { &redirected() } else { request };
+        self.channel.send(&Order::Run(request))
     }
 }
 
