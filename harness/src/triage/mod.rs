@@ -1,15 +1,17 @@
 //! Judges outcomes: whether a trial failed, how, and which failures are the same.
 
+mod detail;
+mod last_words;
+mod pattern;
 mod signature;
 mod stack;
 #[cfg(test)]
 mod tests;
 pub mod traceback;
-mod words;
 
+pub use last_words::is_clash;
 pub use signature::Signature;
 pub use stack::telling_frames;
-pub use words::is_clash;
 
 use crate::exec::inspect::{Frame, PythonFrame};
 use crate::exec::{BlockOrigin, Crash, End, HeapFault, Outcome, Output, Thread, Void};
@@ -18,6 +20,8 @@ use crate::plan::timing::Delay;
 use crate::target::Target;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
+use std::path::Path;
+use traceback::Raised;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -135,6 +139,7 @@ impl Triage {
                     kind: Kind::Crash,
                     ending: OUT_OF_MEMORY.into(),
                     place: Some(String::new()),
+                    detail: None,
                 },
                 title: OUT_OF_MEMORY.into(),
                 threads: std::mem::take(&mut outcome.threads),
@@ -163,31 +168,34 @@ impl Triage {
 
     fn exited(&self, code: i32, target: &Target, plan: &Plan, outcome: &Outcome, output: &Output) -> Failure {
         let ending = format!("exit status {code}");
-        let failure = |kind, title: &str, place: Option<String>, last_words: Option<String>| Failure {
-            signature: Signature { kind, ending: ending.clone(), place },
+        let failure = |kind, title: &str, place, detail, last_words| Failure {
+            signature: Signature { kind, ending: ending.clone(), place, detail },
             title: title.into(),
             last_words,
             ..Failure::default()
         };
         if let Some(crash) = self.fatal_to_child(outcome) {
             crashed(crash, ending, output)
-        } else if let Some(report) = words::sanitizer_report(&output.stderr) {
+        } else if let Some(report) = last_words::sanitizer_report(&output.stderr) {
             let threads = vec![Thread { frames: report.frames, ..Thread::default() }];
             Failure {
                 threads,
-                ..failure(Kind::Crash, &report.title, Some(report.place), Some(report.summary))
+                ..failure(Kind::Crash, &report.title, Some(report.place), None, Some(report.summary))
             }
         } else if let Some(raised) = traceback::last(&output.stderr).filter(|_| code == 1) {
             let place = raised.place(|frame| Self::script_line(frame, target, plan));
-            let found = failure(Kind::Exception, &raised.name, Some(place), Some(raised.text()));
+            let detail = Self::raising_line(&raised, target).map(detail::of_python_line);
+            let found = failure(Kind::Exception, &raised.name, Some(place), detail, Some(raised.text()));
             Failure { threads: vec![Thread { python: raised.frames, ..Thread::default() }], ..found }
         } else if code == 0 {
-            failure(Kind::Exit, "output matched", Some("--fail-on".into()), output.matched.clone())
-        } else if let Some((place, message)) = words::known_exit(output) {
-            failure(Kind::Exit, &ending, Some(place), Some(message))
+            failure(Kind::Exit, "output matched", Some("--fail-on".into()), None, output.matched.clone())
+        } else if let Some((place, message)) = last_words::known_exit(output) {
+            failure(Kind::Exit, &ending, Some(place), None, Some(message))
         } else {
-            // Unwatched, a child may have crashed.
-            failure(Kind::Exit, &ending, outcome.watched.then(String::new), words::last_line(output))
+            // Unless every child was traced, one may have crashed unseen, and so the place is unknown.
+            let place = outcome.watched.then(String::new);
+            let detail = detail::of_exit(&output.stderr, &output.stdout);
+            failure(Kind::Exit, &ending, place, detail, last_words::last_line(output))
         }
     }
 
@@ -196,6 +204,21 @@ impl Triage {
         let step = target.step_at(frame.line).filter(|_| target.is_script(&frame.file))?;
         let within = (frame.line - target.steps[step].line) as usize;
         Some(plan.source(step, &target.steps).lines().nth(within)?.trim().into())
+    }
+
+    /// The line that raised an exception in a module. For the script, the place holds that line already.
+    fn raising_line<'a>(raised: &'a Raised, target: &'a Target) -> Option<&'a str> {
+        let frame = raised.frames.first().filter(|_| raised.belongs_to_its_line())?;
+        if target.is_script(&frame.file) {
+            return None;
+        }
+        // The interpreter quotes the file on disk, even where shrinking has given the module another text.
+        let modules = target.as_script().and_then(|script| script.rewritten.as_ref()).into_iter().flatten();
+        let replaced = modules.filter(|(name, _)| Path::new(&frame.file).ends_with(name));
+        match replaced.max_by_key(|(name, _)| name.len()) {
+            Some((_, text)) => text.lines().nth((frame.line as usize).checked_sub(1)?),
+            None => raised.source.as_deref(),
+        }
     }
 
     fn step_of(failure: &Failure, target: &Target, plan: &Plan, begun: Option<usize>) -> Option<usize> {
@@ -223,15 +246,19 @@ fn is_echo(crash: &Crash) -> bool {
 }
 
 fn crashed(crash: &Crash, ending: String, output: &Output) -> Failure {
-    let last_words = words::before_crash(output);
+    let last_words = last_words::before_crash(output);
     // glibc notices damage in whichever call comes next, so that call says nothing about the bug.
     let damaged = crash.heap.is_none()
         && crash.signal == libc::SIGABRT
-        && last_words.as_deref().is_some_and(words::is_heap_damage);
+        && last_words.as_deref().is_some_and(last_words::is_heap_damage);
     let place = if damaged { Some(HEAP_DAMAGE.into()) } else { stack::place(crash) };
+    // A program ends itself with one of these signals. Before any other, its output is unrelated.
+    let is_deliberate = [libc::SIGABRT, libc::SIGTRAP, libc::SIGILL].contains(&crash.signal);
+    let detail =
+        last_words.as_deref().filter(|_| is_deliberate && crash.heap.is_none()).and_then(detail::of_abort);
     let signal = signal_name(crash.signal);
     Failure {
-        signature: Signature { kind: Kind::Crash, ending, place },
+        signature: Signature { kind: Kind::Crash, ending, place, detail },
         title: signal.clone(),
         signal: Some(signal),
         threads: crash.threads.clone(),
@@ -248,7 +275,7 @@ fn hung(ending: &str, threads: Vec<Thread>) -> Failure {
     // A thread that is still running is somewhere else each time.
     let place = if ending == TIMEOUT { Some(String::new()) } else { stack::blocked_places(&threads) };
     Failure {
-        signature: Signature { kind: Kind::Hang, ending: ending.into(), place },
+        signature: Signature { kind: Kind::Hang, ending: ending.into(), place, detail: None },
         title: ending.into(),
         threads,
         ..Failure::default()

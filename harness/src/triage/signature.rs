@@ -1,17 +1,26 @@
-//! What makes two failures the same. Nothing in it depends on addresses or line numbers.
+//! Decides whether two failures are the same one.
 
 use super::Kind;
 use serde::{Deserialize, Serialize};
 
+/// What stays the same each time that one bug makes a program fail.
+///
+/// Signatures are stored in runs and cases, so the way that `ending` and `place` are computed is part of
+/// the file format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Signature {
     pub kind: Kind,
     /// How the target ended, as its parent would see it.
     pub ending: String,
-    /// Unknown when the thread or child that failed was not being traced.
+    /// The code that failed. It is unknown when the thread or child that failed was not being traced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<String>,
+    /// Tells apart unrelated failures in one place: the condition of an assertion, the type of a C++
+    /// exception, or the statement that raised a Python exception. It holds no address, line number or
+    /// run-time value, and is absent when the output says nothing that is sure to repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
 }
 
 impl Signature {
@@ -21,11 +30,19 @@ impl Signature {
 
     /// Whether nothing that is known of the two tells them apart.
     pub fn matches(&self, other: &Self) -> bool {
-        // An exception is told by its text, which is never missed.
-        let may_hide = |blind: &Self, seen: &Self| {
-            blind.lacks_stack()
-                && (blind.kind == seen.kind || seen.kind == Kind::Crash && blind.kind != Kind::Exception)
-        };
-        self.ending == other.ending && (self == other || may_hide(self, other) || may_hide(other, self))
+        let details_differ = self.detail.as_ref().zip(other.detail.as_ref()).is_some_and(|(a, b)| a != b);
+        let is_same_place = self.kind == other.kind && self.place == other.place;
+        self.ending == other.ending
+            && !details_differ
+            && (is_same_place || self.could_be(other) || other.could_be(self))
+    }
+
+    /// Whether `self` has no stack, and might have been `traced` if the trial had been traced.
+    ///
+    /// An exit or a hang may come from a child's crash that nobody saw. An exception cannot, because it is
+    /// read from the output.
+    fn could_be(&self, traced: &Self) -> bool {
+        self.lacks_stack()
+            && (self.kind == traced.kind || traced.kind == Kind::Crash && self.kind != Kind::Exception)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Reading the text, and not hooking the interpreter, lets a run as written stay untouched.
 
-use super::words::without_particulars;
+use super::last_words::without_particulars;
 use crate::exec::inspect::PythonFrame;
 
 #[derive(Debug, PartialEq)]
@@ -11,6 +11,8 @@ pub struct Raised {
     pub message: String,
     /// Innermost first.
     pub frames: Vec<PythonFrame>,
+    /// The first line of source that is quoted for the innermost frame.
+    pub source: Option<String>,
 }
 
 const HEADER: &str = "Traceback (most recent call last):";
@@ -39,9 +41,14 @@ pub fn last(stderr: &str) -> Option<Raised> {
 }
 
 fn parse<'a>(mut lines: impl Iterator<Item = &'a str>) -> Option<Raised> {
-    let mut frames = Vec::new();
+    let (mut frames, mut source) = (Vec::new(), None);
     let last = lines.find(|line| {
-        frames.extend(parse_frame(line));
+        if let Some(frame) = parse_frame(line) {
+            frames.push(frame);
+            source = None;
+        } else if source.is_none() {
+            source = line.strip_prefix("    ").map(String::from);
+        }
         !line.is_empty() && !line.starts_with(' ')
     })?;
     frames.reverse();
@@ -51,7 +58,7 @@ fn parse<'a>(mut lines: impl Iterator<Item = &'a str>) -> Option<Raised> {
         "" => lines.find(|line| !line.is_empty()).filter(|_| last.ends_with(": ")).unwrap_or_default(),
         _ => message,
     };
-    is_name.then(|| Raised { name: name.into(), message: message.into(), frames })
+    is_name.then(|| Raised { name: name.into(), message: message.into(), frames, source })
 }
 
 fn parse_frame(line: &str) -> Option<PythonFrame> {
@@ -65,13 +72,22 @@ impl Raised {
         if self.message.is_empty() { self.name.clone() } else { format!("{}: {}", self.name, self.message) }
     }
 
+    /// Whether the line that raised it is the same each time. A limit can be reached on any line, a signal
+    /// can arrive on any, and a library fails to load from whichever line imports it first.
+    pub fn belongs_to_its_line(&self) -> bool {
+        !self.is_failed_import()
+            && !["RecursionError", "MemoryError", "KeyboardInterrupt"].contains(&&*self.name)
+    }
+
+    fn is_failed_import(&self) -> bool {
+        self.name.ends_with("ImportError") || self.name == "ModuleNotFoundError"
+    }
+
     /// For a signature. `script_line` gives the text of a frame that is in the script.
     pub fn place(&self, script_line: impl Fn(&PythonFrame) -> Option<String>) -> String {
         let place = match self.frames.first() {
             // The same library fails to load from whichever module imports it.
-            _ if self.name.ends_with("ImportError") || self.name == "ModuleNotFoundError" => {
-                without_particulars(&self.message)
-            }
+            _ if self.is_failed_import() => without_particulars(&self.message),
             None => String::new(),
             Some(_) if self.name == "RecursionError" => String::new(),
             Some(frame) => script_line(frame).unwrap_or_else(|| {

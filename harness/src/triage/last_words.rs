@@ -1,15 +1,8 @@
 //! Finds a dying program's last words in its output.
 
+use super::pattern::pattern;
 use crate::exec::Output;
 use crate::exec::inspect::Frame;
-use regex::Regex;
-use std::sync::LazyLock;
-
-macro_rules! pattern {
-    ($name:ident, $($part:literal),+) => {
-        static $name: LazyLock<Regex> = LazyLock::new(|| Regex::new(concat!($($part),+)).expect("a valid pattern"));
-    };
-}
 
 pattern!(
     HEAP_DAMAGE,

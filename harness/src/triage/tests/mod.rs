@@ -1,7 +1,9 @@
 //! Outcomes get the right verdict, and failures the right signature.
 
+mod details;
+
 use super::*;
-use crate::target::{Program, Rules};
+use crate::target::{Program, Rules, Script};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
