@@ -8,11 +8,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::binary::{Binary, Bytes};
-use super::process::Mapping;
-use super::unwind::Pc;
-use super::{Frame, Process};
+use super::place::{Pc, Place};
+use super::process::{DELETED, Mapping, Process};
 
-const DELETED: &str = " (deleted)";
 const VDSO: &str = "[vdso]";
 /// A target that builds a library in every trial must not grow the cache for ever.
 const MAX_FILES: usize = 512;
@@ -129,42 +127,6 @@ impl<'p> Modules<'_, 'p> {
         };
         Some(Place { path: &mapping.path, binary: loaded.map(|loaded| loaded.binary), offset, pc })
     }
-}
-
-/// A point in the code of a module.
-pub struct Place<'p> {
-    pub path: &'p Path,
-    pub binary: Option<Rc<Binary>>,
-    pub offset: u64,
-    pub pc: Pc,
-}
-
-impl Place<'_> {
-    pub fn frame(&self) -> Frame {
-        let instruction = self.pc.instruction(self.offset);
-        let module = module_name(self.path);
-        // These frames are bystanders, and their debug files are large and compressed.
-        let with_line = !super::frame::is_system(&module);
-        let source = self.binary.as_ref().map(|binary| binary.source(instruction, with_line));
-        let source = source.unwrap_or_default();
-        Frame {
-            module,
-            path: self.path.to_string_lossy().into_owned(),
-            offset: self.offset,
-            function: source.function,
-            function_offset: source.function_offset,
-            file: source.file,
-            line: source.line,
-            interrupted: self.pc == Pc::Interrupted,
-        }
-    }
-}
-
-pub fn module_name(path: &Path) -> String {
-    let path = path.to_string_lossy();
-    let path = path.strip_suffix(DELETED).unwrap_or(&path);
-    let file_name = || path.rsplit('/').next().unwrap_or(path);
-    path.strip_prefix("/memfd:").unwrap_or_else(file_name).into()
 }
 
 /// Whether `path`, from a memory map, is only a label that cannot be opened.

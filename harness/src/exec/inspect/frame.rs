@@ -13,19 +13,22 @@ pub struct Frame {
     /// The ELF virtual address of the pc or return address. It is the file offset where the file
     /// cannot be read, and 0 where there is no file.
     pub offset: u64,
-    /// Demangled, without parameters. Set only when the address lies inside the symbol. For the standard
-    /// library's code it is the user's function that was inlined there, if one was.
+    /// The demangled name without parameters, if the address lies inside a symbol. Where the symbol is the
+    /// standard library's, such as the start of a thread, it is the user's function that was inlined there.
     pub function: Option<String>,
-    /// The start of the enclosing FDE, which identifies a function in stripped code.
+    /// Where the function starts according to `.eh_frame`, which identifies it in stripped code.
     pub function_offset: Option<u64>,
     pub file: Option<String>,
     /// The line in `function` itself, not in anything inlined into it.
     pub line: Option<u32>,
     /// A signal handler was entered from this frame.
     pub interrupted: bool,
+    /// This call was inlined into the next frame, whose module and offset it shares.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inlined: bool,
 }
 
-/// The libraries under every program, the allocators that plans preload, and the shim.
+/// How the file names begin of the system's libraries, of the allocators that plans preload, and of the shim.
 const SYSTEM: [&str; 15] = [
     "libc.so",
     "libc-2",
@@ -43,6 +46,16 @@ const SYSTEM: [&str; 15] = [
     "stressrun-shim",
     "stressrun-witness",
 ];
+
+/// Parts of the paths of the sources of the C++ and Rust standard libraries and of the sanitizers.
+const STANDARD_FOLDERS: [&str; 7] =
+    ["/include/c++/", "/lib/gcc/", "/rustc/", "/rustlib/", "/rust/deps/", "/libsanitizer/", "/compiler-rt/"];
+
+pub(super) fn is_standard_source(file: &str) -> bool {
+    // glibc's headers define inline functions in `bits`, but a user's folder may have that name too.
+    STANDARD_FOLDERS.iter().any(|folder| file.contains(folder))
+        || file.contains("/include/") && file.contains("/bits/")
+}
 
 pub(super) fn is_system(module: &str) -> bool {
     SYSTEM.iter().any(|prefix| module.starts_with(prefix))
@@ -70,16 +83,28 @@ impl Frame {
         is_interpreter(&self.module)
     }
 
-    /// Whether it is anything but the program's own code, in a file.
+    /// Whether it is the system's or the interpreter's code, or code that was generated at run time.
     pub fn is_runtime(&self) -> bool {
-        is_runtime(&self.module)
+        // A sanitizer names no module for a frame whose source it knows.
+        let is_from_source = self.module.is_empty() && self.file.is_some();
+        !is_from_source && is_runtime(&self.module)
     }
 
-    /// The function, by its start where it has no name.
+    /// Whether its source is part of a standard library, whichever module it was compiled into.
+    pub fn is_standard_library(&self) -> bool {
+        self.file.as_deref().is_some_and(is_standard_source)
+    }
+
+    /// Whether its source is known, and is neither a standard library's nor that of a downloaded crate.
+    pub fn is_local_source(&self) -> bool {
+        self.file.as_deref().is_some_and(|file| !is_standard_source(file) && !file.contains("/registry/src/"))
+    }
+
+    /// The function's name, or else its module and the offset at which it starts.
     pub fn name(&self) -> String {
         match (&self.function, self.module.as_str()) {
             (Some(function), _) => function.clone(),
-            (None, "") => "code in no file".into(),
+            (None, "") => self.source().unwrap_or_else(|| "code in no file".into()),
             (None, module) => format!("{module}+{:#x}", self.function_offset.unwrap_or(self.offset)),
         }
     }

@@ -58,7 +58,8 @@ fn as_memory(data: &[u8]) {
     }
     let [ip, bp, ..] = words[..] else { return };
     OWN.with_borrow_mut(|(process, inspector)| {
-        assert!(inspector.stack(process, Registers { ip, sp: base + 16, bp }).len() <= 64);
+        let frames = inspector.stack(process, Registers { ip, sp: base + 16, bp });
+        assert!(frames.iter().filter(|frame| !frame.inlined).count() <= 64);
         python::fuzz(process, base);
     });
 }

@@ -10,6 +10,7 @@ mod frame;
 mod fuzzing;
 mod library;
 mod memory;
+mod place;
 mod process;
 mod python;
 #[cfg(test)]
@@ -27,7 +28,9 @@ pub use python::{PythonFrame, PythonThread};
 
 use files::Files;
 use memory::{Memory, SavedStack};
-use unwind::{Pc, Unwinder};
+use place::{Pc, Place};
+use process::module_name;
+use unwind::Unwinder;
 
 /// The registers that unwinding starts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -46,7 +49,7 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    /// The stack of a stopped thread: innermost first, at most 64 frames.
+    /// The stack of a stopped thread: innermost first, at most 64 calls and those inlined into them.
     pub fn stack(&mut self, process: &Process, registers: Registers) -> Vec<Frame> {
         let mut memory = Memory::new(process);
         let mut modules = self.files.of(process);
@@ -80,7 +83,7 @@ impl Inspector {
 
     fn describe_as(&mut self, path: &str, offset: u64, pc: Pc) -> Frame {
         let binary = self.files.by_path(path.as_ref());
-        files::Place { path: path.as_ref(), binary, offset, pc }.frame()
+        Place { path: path.as_ref(), binary, offset, pc }.frame()
     }
 
     /// The run-time address of `offset` in the module with this file name.
@@ -89,7 +92,7 @@ impl Inspector {
         let loaded = process
             .code()
             .iter()
-            .filter(|mapping| files::module_name(&mapping.path) == module)
+            .filter(|mapping| module_name(&mapping.path) == module)
             .find_map(|mapping| modules.load(mapping))?;
         Some(offset.wrapping_add(loaded.bias))
     }
@@ -104,8 +107,7 @@ impl Inspector {
     pub fn errno(&mut self, process: &Process, thread_pointer: u64) -> Option<i32> {
         // `__errno_location` begins by loading the variable's offset from the thread pointer.
         const LOAD_FROM_RIP: [u8; 3] = [0x48, 0x8b, 0x05];
-        let libc =
-            process.code().iter().find(|mapping| frame::is_glibc(&files::module_name(&mapping.path)))?;
+        let libc = process.code().iter().find(|mapping| frame::is_glibc(&module_name(&mapping.path)))?;
         let libc = self.files.of(process).load(libc)?;
         let function = libc.bias.wrapping_add(libc.binary.export("__errno_location")?);
         let (load, code) = (function..function.saturating_add(8))
@@ -117,7 +119,7 @@ impl Inspector {
 
     /// The frame of the instruction at `address`, if it is in the program's own code.
     pub fn own_code_at(&mut self, process: &Process, address: u64) -> Option<Frame> {
-        let module = files::module_name(&process.code_at(address)?.path);
+        let module = module_name(&process.code_at(address)?.path);
         let place =
             (!frame::is_runtime(&module)).then(|| self.files.of(process).place(address, Pc::Exact))??;
         Some(place.frame())

@@ -6,12 +6,15 @@ use std::fs::{self, File};
 use std::io::{self, IoSliceMut, Read};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::binary::{Binary, Bytes};
+
+/// What the kernel appends to the path of a mapped file that has no name any more.
+pub(super) const DELETED: &str = " (deleted)";
 
 /// A process, with the code that it had mapped when it was opened.
 #[derive(Debug)]
@@ -143,4 +146,12 @@ impl Mapping {
             path: OsStr::from_bytes(if is_module { name } else { b"" }).into(),
         })
     }
+}
+
+/// The name by which frames know the file that a memory map lists under `path`.
+pub(super) fn module_name(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    let path = path.strip_suffix(DELETED).unwrap_or(&path);
+    let file_name = || path.rsplit('/').next().unwrap_or(path);
+    path.strip_prefix("/memfd:").unwrap_or_else(file_name).into()
 }

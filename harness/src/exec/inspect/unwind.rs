@@ -4,29 +4,16 @@
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
 use framehop::{FrameAddress, Unwinder as _};
 
-use super::files::{Modules, Place};
+use super::Registers;
+use super::files::Modules;
+use super::frame::Frame;
 use super::memory::{PAGE, USER_END};
-use super::{Frame, Process, Registers};
+use super::place::{Pc, Place};
+use super::process::Process;
 
+/// A stack that overflowed has many thousands of frames, so the walk needs an end. Inlined calls do not
+/// count. Triage recognizes a recursion by a stack of exactly this length.
 const MAX_FRAMES: usize = 64;
-
-/// How a frame's instruction pointer was obtained.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pc {
-    /// From the thread's registers.
-    Exact,
-    /// From the context that the kernel saved for a signal handler.
-    Interrupted,
-    /// From the stack. After a call that never returns, it may point into the next function.
-    Return,
-}
-
-impl Pc {
-    /// An address within the instruction that the frame is executing.
-    pub fn instruction(self, address: u64) -> u64 {
-        address.saturating_sub(u64::from(self == Self::Return))
-    }
-}
 
 #[derive(Default)]
 pub struct Unwinder {
@@ -43,8 +30,8 @@ impl Unwinder {
         mut read: impl FnMut(u64) -> Option<u64>,
     ) -> Vec<Frame> {
         let process = modules.process;
-        let mut frames = Vec::new();
-        // Trampolines take a turn without adding a frame.
+        let (mut frames, mut depth) = (Vec::new(), 0);
+        // A signal trampoline takes a turn of this loop without adding a frame.
         for _ in 0..2 * MAX_FRAMES {
             if is_trampoline(process, registers.ip) {
                 let Some(saved) = signal_context(registers.sp, &mut read) else {
@@ -54,12 +41,13 @@ impl Unwinder {
                 continue;
             }
             let place = modules.place(registers.ip, pc);
-            frames.push(match &place {
-                Some(place) => place.frame(),
+            match &place {
+                Some(place) => frames.extend(place.frames(true)),
                 None if pc == Pc::Return => break,
-                None => Frame { interrupted: pc == Pc::Interrupted, ..Frame::default() },
-            });
-            if frames.len() == MAX_FRAMES || !(PAGE..USER_END).contains(&registers.sp) {
+                None => frames.push(Frame { interrupted: pc == Pc::Interrupted, ..Frame::default() }),
+            }
+            depth += 1;
+            if depth == MAX_FRAMES || !(PAGE..USER_END).contains(&registers.sp) {
                 break;
             }
             let has_rules = frames.last().is_some_and(|f| f.function_offset.is_some());

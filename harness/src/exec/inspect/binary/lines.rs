@@ -6,7 +6,9 @@ use addr2line::Context;
 use gimli::{Dwarf, EndianReader, LittleEndian, SectionId};
 use object::{CompressedData, CompressionFormat, Object, ObjectSection};
 
-use super::{Bytes, Elf};
+use super::bytes::Bytes;
+use super::elf::Elf;
+use crate::exec::inspect::frame::is_standard_source;
 
 /// DWARF larger than this takes more than about a second to load.
 const MAX_BYTES: u64 = 100 << 20;
@@ -27,14 +29,12 @@ const NEEDED: [SectionId; 10] = [
     SectionId::DebugStrOffsets,
 ];
 
-/// Of the sources of C++'s and Rust's standard libraries, and of what they inline.
-const STANDARD_FOLDERS: [&str; 6] =
-    ["/include/c++/", "/bits/", "/lib/gcc/", "/rustc/", "/rustlib/", "/rust/deps/"];
-
+/// A position in the source of one function.
+#[derive(Clone)]
 pub struct Line {
     pub file: String,
     pub number: Option<u32>,
-    /// The function's mangled name, where it is not the symbol's.
+    /// The name of the function, if it was inlined.
     pub inlined: Option<String>,
 }
 
@@ -58,9 +58,11 @@ impl Lines {
         Context::from_dwarf(dwarf).ok().map(Self)
     }
 
-    /// The line in the outermost function at `address`, which is the one a symbol names. But where that
-    /// is the standard library's, such as the start of a thread, it is in the user's code inlined there.
-    pub fn at(&self, address: u64) -> Option<Line> {
+    /// The line at `address` in each function that is being executed there, innermost first.
+    ///
+    /// The last is normally in the function that the symbol names. But where that is the standard library's,
+    /// such as the start of a thread, the list ends with the outermost of the user's functions.
+    pub fn at(&self, address: u64) -> Option<Vec<Line>> {
         // addr2line searches up to the next address, without checking that there is one.
         address.checked_add(1)?;
         let (mut frames, mut lines) = (self.0.find_frames(address).skip_all_loads().ok()?, Vec::new());
@@ -70,9 +72,12 @@ impl Lines {
                 |at: addr2line::Location| Some(Line { file: at.file?.into(), number: at.line, inlined });
             lines.push(frame.location.and_then(line));
         }
-        let outermost = Line { inlined: None, ..lines.pop()?? };
-        let is_own = |line: &Line| !STANDARD_FOLDERS.iter().any(|folder| line.file.contains(folder));
-        Some(lines.into_iter().flatten().rfind(is_own).filter(|_| !is_own(&outermost)).unwrap_or(outermost))
+        lines.last_mut()?.as_mut()?.inlined = None;
+        let mut lines: Vec<_> = lines.into_iter().flatten().collect();
+        if let Some(outermost_own) = lines.iter().rposition(|line| !is_standard_source(&line.file)) {
+            lines.truncate(outermost_own + 1);
+        }
+        Some(lines)
     }
 }
 

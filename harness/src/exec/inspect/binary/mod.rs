@@ -17,7 +17,7 @@ pub use bytes::Bytes;
 
 use call_frames::CallFrames;
 use elf::Elf;
-use lines::Lines;
+use lines::{Line, Lines};
 use symbols::Symbols;
 
 pub struct Binary {
@@ -26,7 +26,8 @@ pub struct Binary {
     call_frames: OnceCell<Option<CallFrames>>,
     symbols: OnceCell<Symbols>,
     lines: OnceCell<Option<Lines>>,
-    sources: RefCell<HashMap<u64, Source>>,
+    /// By address, and by whether lines were asked for.
+    sources: RefCell<HashMap<(u64, bool), Source>>,
     exports: RefCell<HashMap<&'static str, Option<u64>>>,
 }
 
@@ -37,6 +38,8 @@ pub struct Source {
     pub function_offset: Option<u64>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The calls that were inlined into `function` here, innermost first and with demangled names.
+    pub inlined: Vec<Line>,
 }
 
 impl Binary {
@@ -52,26 +55,30 @@ impl Binary {
         })
     }
 
-    /// The first line that is asked for may take a good part of a second.
-    pub fn source(&self, address: u64, with_line: bool) -> Source {
+    /// Lines come from DWARF, of which the first look-up in a large file may take a good part of a second.
+    pub fn source(&self, address: u64, with_lines: bool) -> Source {
         let look_up = || {
             let symbols = self.symbols.get_or_init(|| Symbols::read(self.files()));
-            let lines = with_line.then(|| self.lines.get_or_init(|| self.files().find_map(Lines::read)));
-            let line = lines.and_then(|lines| lines.as_ref()?.at(address));
             let symbol = symbols.at(address).as_deref().map(demangle::function_name);
-            let inlined = line.as_ref().and_then(|line| line.inlined.as_deref());
+            let dwarf = with_lines.then(|| self.lines.get_or_init(|| self.files().find_map(Lines::read)));
+            let mut lines = dwarf.and_then(|dwarf| dwarf.as_ref()?.at(address)).unwrap_or_default();
+            let line = lines.pop();
+            let name = line.as_ref().and_then(|line| line.inlined.as_deref());
+            let demangled =
+                |line: Line| Line { inlined: line.inlined.as_deref().map(demangle::function_name), ..line };
             Source {
-                function: inlined.map(|name| demangle::inlined_name(name, symbol.as_deref())).or(symbol),
+                function: name.map(|name| demangle::inlined_name(name, symbol.as_deref())).or(symbol),
                 function_offset: self.function_at(address).map(|function| function.start),
                 line: line.as_ref().and_then(|line| line.number),
                 file: line.map(|line| line.file),
+                inlined: lines.into_iter().map(demangled).collect(),
             }
         };
         let mut sources = self.sources.borrow_mut();
-        sources.entry(address).or_insert_with(look_up).clone()
+        sources.entry((address, with_lines)).or_insert_with(look_up).clone()
     }
 
-    /// The extent of the FDE that holds `address`.
+    /// The extent of the function that holds `address`, according to `.eh_frame`.
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
         self.call_frames()?.function_at(address)
     }

@@ -1,8 +1,9 @@
 //! Finds CPython in a process, and tells its version.
 
 use super::layout::Layout;
-use crate::exec::inspect::files::{Modules, module_name};
+use crate::exec::inspect::files::Modules;
 use crate::exec::inspect::memory::is_pointer;
+use crate::exec::inspect::process::module_name;
 
 pub struct Runtime {
     /// The address of `_PyRuntime`.

@@ -19,13 +19,14 @@ fn crash(how: &str) -> Vec<Frame> {
 }
 
 #[test]
-fn frames_have_names_and_the_outermost_line() {
-    let line = CRASHES.lines().position(|l| l.contains("the line of the crash"));
+fn frames_have_names_and_lines_and_include_inlined_calls() {
+    let line = |text| CRASHES.lines().position(|line| line.contains(text)).map(|index| index as u32 + 1);
     for flags in [&["-g"][..], &["-g", "-gz"], &["-gdwarf-4", "-no-pie"]] {
         let frames = stack(&Built::new(CRASHES, flags), &["store"]);
-        assert_eq!(functions(&frames, "program"), ["store", "outer", "main", "_start"]);
+        assert_eq!(functions(&frames, "program"), ["inlined", "store", "outer", "main", "_start"]);
         assert!(frames[0].file.as_ref().unwrap().ends_with("program.c"));
-        assert_eq!(frames[0].line, line.map(|index| index as u32 + 1));
+        assert_eq!((frames[0].inlined, frames[0].line), (true, line("*nowhere = 1")));
+        assert_eq!((frames[1].inlined, frames[1].line), (false, line("the line of the crash")));
     }
 }
 
@@ -117,6 +118,7 @@ fn every_way_to_a_frame_agrees() {
     assert_eq!(inspector.stack(process, registers), frames);
     assert!(process.libraries().contains(&frames[0].path));
 
+    let frames = &frames[1..];
     // `store` is a leaf, so its return address is on top.
     let ip = process.word(registers.sp).unwrap();
     assert_eq!(inspector.frame_at(process, ip), frames[1]);
