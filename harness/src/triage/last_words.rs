@@ -1,38 +1,56 @@
-//! Finds a dying program's last words in its output.
+//! Finds a program's last words: the line of its output that says why it is ending.
 
 use super::pattern::pattern;
 use crate::exec::Output;
-use crate::exec::inspect::Frame;
+use std::borrow::Cow;
 
 pattern!(
+    /// What glibc's allocator prints when it finds its own records damaged.
     HEAP_DAMAGE,
     r"^(?:(?:malloc|free|realloc|munmap_chunk|mremap_chunk|malloc_consolidate|tcache_thread_shutdown|_int_memalign)\(\): ",
     r"|double free or corruption|corrupted (?:size|double-linked)|invalid fastbin|malloc_check_get_size",
     r"|Fatal glibc error: malloc|.*malloc\.c:[0-9]+: )"
 );
 pattern!(
-    DYING,
+    /// What common runtimes and libraries print just before they abort.
+    FATAL,
     r"Assertion .*failed|assertion fail|Fatal (?:Python|glibc) error|FATAL|\*\*\* .* \*\*\*|terminate called|what\(\):",
-    r"|pure virtual|fatal runtime error|memory allocation of|Check failed|OMP: Error"
+    r"|pure virtual|fatal runtime error|memory allocation of|(?:Check|CHECK.*) failed|OMP: Error"
+);
+pattern!(
+    /// Fatal messages that only say that the program is ending. The reason, if any, is in an earlier line.
+    CONSEQUENCE,
+    r"terminate called (?:without|recursively)|Fatal Python error: Aborted",
+    r"|\*\*\* (?:Check failure stack trace|Aborted at|SIGABRT)"
 );
 pattern!(PANIC, r"panicked at (?:'.*', )?([^ \n]+?):[0-9]+:[0-9]+:?(?:\n(.*))?");
 pattern!(LOADER, r"(?m)^(?:dlopen: |.*(?:symbol lookup error|error while loading shared libraries): )(.*)");
-pattern!(SANITIZER, r"(?m)^SUMMARY: ([A-Za-z]+Sanitizer): (.*)");
-pattern!(SANITIZER_FRAME, r"^ +#[0-9]+ (?:0x[0-9a-f]+ in )?(.+?) (?:([^ ]+?):([0-9]+)|\(([^ ]+)\+0x)");
-pattern!(PARTICULARS, r"/[^ :'`]*/|0x[0-9a-fA-F]+");
+pattern!(FOLDER_OR_ADDRESS, r"/[^ :'`]*/|0x[0-9a-fA-F]+");
 pattern!(
     CLASH,
     r"undefined symbol|version .* not found|static TLS|already registered|already exists in database",
     r"|already initialized|duplicate (?:file name|symbol)|Duplicate registration"
 );
+pattern!(
+    /// The escape sequences with which a terminal is told to colour text.
+    COLOUR,
+    r"\x1b\[[0-9;]*[mK]"
+);
 
-/// Without folders and addresses.
-pub fn without_particulars(text: &str) -> String {
-    PARTICULARS.replace_all(text, "").into_owned()
+/// Last words are shown in a summary, where this fills about four lines of a terminal.
+const MAX_CHARACTERS: usize = 400;
+
+/// Variables such as `FORCE_COLOR` make Python and the sanitizers colour their reports even in a pipe.
+pub fn remove_colour(text: &mut String) {
+    if text.contains('\x1b')
+        && let Cow::Owned(plain) = COLOUR.replace_all(text, "")
+    {
+        *text = plain;
+    }
 }
 
-pub fn is_heap_damage(line: &str) -> bool {
-    HEAP_DAMAGE.is_match(line)
+pub fn without_folders_and_addresses(text: &str) -> String {
+    FOLDER_OR_ADDRESS.replace_all(text, "").into_owned()
 }
 
 /// Whether an error is of the kind that two libraries cause each other.
@@ -40,77 +58,47 @@ pub fn is_clash(message: &str) -> bool {
     CLASH.is_match(message)
 }
 
-fn clipped(line: &str) -> String {
-    line.trim().chars().take(400).collect()
+pub fn clipped(line: &str) -> String {
+    line.trim().chars().take(MAX_CHARACTERS).collect()
 }
 
-pub fn last_line(output: &Output) -> Option<String> {
-    [&output.stderr, &output.stdout]
-        .into_iter()
-        .find_map(|text| text.lines().rfind(|line| !line.trim().is_empty()))
-        .map(clipped)
+fn is_fatal(line: &str) -> bool {
+    HEAP_DAMAGE.is_match(line) || FATAL.is_match(line)
 }
 
+/// Whether the last fatal message is glibc's report of a damaged heap.
+pub fn reports_heap_damage(stderr: &str) -> bool {
+    stderr.lines().rfind(|line| is_fatal(line)).is_some_and(|line| HEAP_DAMAGE.is_match(line.trim()))
+}
+
+fn last_line(text: &str) -> Option<String> {
+    text.lines().rfind(|line| !line.trim().is_empty()).map(clipped)
+}
+
+/// The last words of a program that exited with an error of no known form.
+pub fn before_exit(output: &Output) -> Option<String> {
+    last_line(&output.stderr).or_else(|| last_line(&output.stdout))
+}
+
+/// The last words of a program that died of a signal.
 pub fn before_crash(output: &Output) -> Option<String> {
-    if let Some(report) = sanitizer_report(&output.stderr) {
-        return Some(report.summary);
-    }
     let lines: Vec<_> = output.stderr.lines().collect();
-    let known =
-        lines.iter().rposition(|line| is_heap_damage(line) || DYING.is_match(line)).map(|at| match at {
-            1.. if lines[at].contains("what():") => {
-                format!("{}; {}", clipped(lines[at - 1]), clipped(lines[at]))
-            }
-            _ => clipped(lines[at]),
-        });
-    known
-        .or_else(|| Some(known_exit(output)?.1))
-        .or_else(|| lines.iter().rfind(|line| !line.trim().is_empty()).copied().map(clipped))
+    let reason = lines.iter().rposition(|line| is_fatal(line) && !CONSEQUENCE.is_match(line));
+    let fatal = reason.or_else(|| lines.iter().position(|line| is_fatal(line))).map(|at| match at {
+        // libstdc++ prints an exception's type on the line before its message.
+        1.. if lines[at].contains("what():") => format!("{}; {}", clipped(lines[at - 1]), clipped(lines[at])),
+        _ => clipped(lines[at]),
+    });
+    fatal.or_else(|| Some(panic_or_loader_error(output)?.1)).or_else(|| last_line(&output.stderr))
 }
 
-/// The place and the message of a Rust panic or of the loader's refusal.
-pub fn known_exit(output: &Output) -> Option<(String, String)> {
+/// The place and the message of a Rust panic, or of the dynamic loader's refusal to load a library.
+pub fn panic_or_loader_error(output: &Output) -> Option<(String, String)> {
     // The first panic is the cause of the later ones. A test harness prints them on standard output.
     if let Some(panic) = PANIC.captures(&output.stderr).or_else(|| PANIC.captures(&output.stdout)) {
         let location = panic[0].lines().next().unwrap_or_default();
-        return Some((without_particulars(location), clipped(&panic[0].replace('\n', " "))));
+        return Some((without_folders_and_addresses(location), clipped(&panic[0].replace('\n', " "))));
     }
     let refusal = LOADER.captures(&output.stderr)?;
-    Some((without_particulars(&refusal[1]), clipped(&refusal[0])))
-}
-
-pub struct SanitizerReport {
-    /// Such as "AddressSanitizer: heap-use-after-free".
-    pub title: String,
-    pub place: String,
-    pub summary: String,
-    pub frames: Vec<Frame>,
-}
-
-pub fn sanitizer_report(stderr: &str) -> Option<SanitizerReport> {
-    let summary = SANITIZER.captures(stderr)?;
-    let error = match &summary[2] {
-        text if text.contains("leaked in") => "leak",
-        text if text.starts_with("data race") => "data race",
-        text => text.split(' ').next().unwrap_or_default(),
-    };
-    let lines = stderr.lines().map(|line| SANITIZER_FRAME.captures(line)).skip_while(Option::is_none);
-    let frames = lines.map_while(|frame| {
-        let text = |group| frame.as_ref()?.get(group).map(|text| text.as_str().to_owned());
-        let path = text(4).unwrap_or_default();
-        let module = path.rsplit('/').next().unwrap_or_default().into();
-        Some(Frame {
-            function: Some(text(1)?),
-            file: text(2),
-            line: text(3).and_then(|line| line.parse().ok()),
-            module,
-            path,
-            ..Frame::default()
-        })
-    });
-    let frames: Vec<_> = frames.filter(|frame| !frame.name().starts_with("__interceptor_")).collect();
-    let title = format!("{}: {error}", &summary[1]);
-    let place =
-        format!("{title} in {}", super::telling_frames(&frames).next().map(Frame::name).unwrap_or_default());
-    Some(SanitizerReport { title, place, summary: clipped(&summary[0]), frames })
+    Some((without_folders_and_addresses(&refusal[1]), clipped(&refusal[0])))
 }

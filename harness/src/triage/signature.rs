@@ -1,6 +1,7 @@
 //! Decides whether two failures are the same one.
 
 use super::Kind;
+use super::sanitizer::DATA_RACE;
 use serde::{Deserialize, Serialize};
 
 /// What stays the same each time that one bug makes a program fail.
@@ -31,10 +32,15 @@ impl Signature {
     /// Whether nothing that is known of the two tells them apart.
     pub fn matches(&self, other: &Self) -> bool {
         let details_differ = self.detail.as_ref().zip(other.detail.as_ref()).is_some_and(|(a, b)| a != b);
-        let is_same_place = self.kind == other.kind && self.place == other.place;
+        let is_same_place = self.kind == other.kind && self.comparable_place() == other.comparable_place();
         self.ending == other.ending
             && !details_differ
             && (is_same_place || self.could_be(other) || other.could_be(self))
+    }
+
+    /// An older stored signature names one side of a data race in its place, where either side may be.
+    fn comparable_place(&self) -> Option<&str> {
+        self.place.as_deref().map(|place| if place.starts_with(DATA_RACE) { DATA_RACE } else { place })
     }
 
     /// Whether `self` has no stack, and might have been `traced` if the trial had been traced.

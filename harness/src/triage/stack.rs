@@ -1,13 +1,13 @@
-//! Picks the frames that tell one bug from another, as Socorro's signature lists do.
+//! Picks the frames that tell one bug from another, as the skip lists of Mozilla's Socorro do.
 
 use crate::exec::inspect::Frame;
 use crate::exec::{Crash, Thread};
 use std::collections::BTreeSet;
 
 /// Functions that report a failure or manage memory for their caller, wherever they are linked.
-const BYSTANDERS: [&str; 7] =
-    ["abort", "raise", "gsignal", "pthread_kill", "malloc_printerr", "free", "malloc"];
-const BYSTANDER_PREFIXES: [&str; 26] = [
+/// Stored signatures depend on these two lists.
+const SKIPPED: [&str; 7] = ["abort", "raise", "gsignal", "pthread_kill", "malloc_printerr", "free", "malloc"];
+const SKIPPED_PREFIXES: [&str; 26] = [
     "__pthread_kill",
     "__assert",
     "__libc_",
@@ -36,33 +36,69 @@ const BYSTANDER_PREFIXES: [&str; 26] = [
     "__sanitizer",
 ];
 
-fn is_bystander(frame: &Frame) -> bool {
+/// Rust crates that implement locks. A thread that is in one of them is waiting for its caller's reasons.
+const LOCK_CRATES: [&str; 3] = ["parking_lot::", "parking_lot_core::", "lock_api::"];
+
+/// A signature names the function that crashed and its caller. More would split a bug by who reached it.
+const SIGNATURE_DEPTH: usize = 2;
+
+fn is_skipped(frame: &Frame) -> bool {
     let is_listed = |name: &str| {
-        BYSTANDERS.contains(&name) || BYSTANDER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        SKIPPED.contains(&name) || SKIPPED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     };
     frame.is_system() || frame.function.as_deref().is_some_and(is_listed)
 }
 
-/// The stack from the fault outward, without signal handlers and bystanders.
+fn is_lock(frame: &Frame) -> bool {
+    let name = frame.function.as_deref().unwrap_or_default().trim_start_matches('<');
+    LOCK_CRATES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Without debug information, a lambda that was inlined shows only in the name of its caller.
+fn holds_lambda(frame: &Frame) -> bool {
+    !frame.is_system() && frame.function.as_ref().is_some_and(|name| name.contains("{lambda"))
+}
+
+/// The stack from the fault outward, which leaves out the signal handlers that ran after the fault.
+fn from_fault(frames: &[Frame]) -> &[Frame] {
+    let interrupted = frames.iter().rposition(|frame| frame.interrupted).unwrap_or(0);
+    let inlined = frames[..interrupted].iter().rev().take_while(|frame| frame.inlined).count();
+    &frames[interrupted - inlined..]
+}
+
+/// The frames that say where a failure is, innermost first, with the inlined ones among them.
+///
+/// That leaves out signal handlers, the functions that report a failure, the standard library and locks.
+/// In a thread that waits for a lock it also leaves out the crates through which the lock was reached.
 pub fn telling_frames(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
-    let fault = frames.iter().rposition(|frame| frame.interrupted).unwrap_or(0);
-    let has_own = !frames[fault..].iter().all(is_bystander);
-    // Without debug information, a lambda that was inlined shows only in the name of its caller.
-    let holds_lambda = |frame: &Frame| frame.function.as_ref().is_some_and(|name| name.contains("{lambda"));
-    frames[fault..].iter().filter(move |frame| {
-        if has_own { !is_bystander(frame) } else { holds_lambda(frame) && !frame.is_system() }
+    let is_own = |frame: &Frame| !is_skipped(frame) && !frame.is_standard_library() && !is_lock(frame);
+    let frames = from_fault(frames);
+    let has_own = frames.iter().any(is_own);
+    let skips_crates =
+        frames.iter().any(is_lock) && frames.iter().any(|frame| is_own(frame) && frame.is_local_source());
+    frames.iter().filter(move |frame| match has_own {
+        true => is_own(frame) && (frame.is_local_source() || !skips_crates),
+        false => holds_lambda(frame),
     })
 }
 
+/// The frames that a signature is made of. Inlined frames come and go with debug information, so they do
+/// not count.
+pub fn signature_frames(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
+    let frames = from_fault(frames).iter().filter(|frame| !frame.inlined);
+    let has_own = !frames.clone().all(is_skipped);
+    frames.filter(move |frame| if has_own { !is_skipped(frame) } else { holds_lambda(frame) })
+}
+
 fn names(frames: &[Frame], count: usize) -> String {
-    let mut names: Vec<_> = telling_frames(frames).map(Frame::name).collect();
-    // A recursion overflows the stack at any depth.
+    let mut names: Vec<_> = signature_frames(frames).map(Frame::name).collect();
+    // A function that calls itself may crash at any depth.
     names.dedup();
     names.truncate(count);
     names.join(" < ")
 }
 
-/// Nothing where there is no stack.
+/// The place of a crash for its signature, unless its stack was not captured.
 pub fn place(crash: &Crash) -> Option<String> {
     let thread = crash.threads.first()?;
     if let Some(heap) = &crash.heap {
@@ -77,27 +113,37 @@ pub fn place(crash: &Crash) -> Option<String> {
     if let Some(cycle) = recursion(&thread.frames) {
         return Some(format!("recursion of {cycle}"));
     }
-    let native = names(&thread.frames, 2);
-    // `os.abort()` and calls through ctypes look the same from wherever they are made.
+    let native = names(&thread.frames, SIGNATURE_DEPTH);
+    // `os.abort()` and calls through ctypes have the same native frames wherever they are made, so the
+    // Python function that made them is added.
     let is_generic = |frame: &Frame| {
         frame.module.starts_with("libffi")
             || frame.module.starts_with("_ctypes")
             || frame.is_interpreter() && crash.address.is_none()
     };
     let caller =
-        thread.python.first().filter(|_| telling_frames(&thread.frames).next().is_some_and(is_generic));
+        thread.python.first().filter(|_| signature_frames(&thread.frames).next().is_some_and(is_generic));
     Some(caller.map_or_else(|| native.clone(), |caller| format!("{native} from {}", caller.function)))
 }
 
-/// One name for a stack that overflowed, whichever function of the cycle, or below it, was last.
+/// If the stack overflowed in a recursion, the function of the cycle whose name sorts first. Which function
+/// touched the guard page is a matter of chance.
 fn recursion(frames: &[Frame]) -> Option<String> {
+    /// The unwinder stops here, so a shorter stack has not overflowed.
     const FULL: usize = 64;
-    let deep: BTreeSet<_> = frames.get(FULL / 4..FULL)?.iter().map(Frame::name).collect();
-    let repeats = deep.len() <= 6 && frames[FULL / 4..].iter().any(|frame| !frame.is_interpreter());
-    deep.into_iter().next().filter(|_| repeats)
+    /// The innermost frames may be calls that the cycle makes, and not part of it.
+    const OUTSIDE_CYCLE: usize = FULL / 4;
+    /// So few functions in the remaining 48 frames means that each appears eight times on average.
+    const LONGEST_CYCLE: usize = 6;
+    let calls: Vec<_> = frames.iter().filter(|frame| !frame.inlined).collect();
+    let deep = calls.get(OUTSIDE_CYCLE..FULL)?;
+    let names: BTreeSet<_> = deep.iter().map(|frame| frame.name()).collect();
+    // Any deep Python stack repeats a few functions of the interpreter.
+    let repeats = names.len() <= LONGEST_CYCLE && deep.iter().any(|frame| !frame.is_interpreter());
+    names.into_iter().next().filter(|_| repeats)
 }
 
-/// Where the threads of a deadlock wait. Those that wait for a mutex are the ones that matter.
+/// The place of a deadlock for its signature: the functions in which threads wait for a mutex.
 pub fn blocked_places(threads: &[Thread]) -> Option<String> {
     let place = |thread: &Thread| match thread.python.first() {
         Some(_) => {
@@ -115,7 +161,7 @@ pub fn blocked_places(threads: &[Thread]) -> Option<String> {
     };
     let mut places: BTreeSet<_> =
         threads.iter().filter(|thread| thread.waits_for.is_some()).map(place).collect();
-    // Idle workers come and go, so otherwise only the first thread counts.
+    // If none waits for a mutex, only the first thread counts, because the number of idle workers varies.
     if places.is_empty() {
         places.insert(place(threads.first()?));
     }

@@ -1,9 +1,14 @@
 //! Outcomes get the right verdict, and failures the right signature.
 
 mod details;
+mod exceptions;
+mod sanitizers;
 
+use super::traceback::Raised;
 use super::*;
-use crate::target::{Program, Rules, Script};
+use crate::exec::{Crash, End, Outcome, Output};
+use crate::plan::Plan;
+use crate::target::{Program, Rules, Script, Target};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -70,6 +75,49 @@ fn last_words_are_found_among_other_output() {
 }
 
 #[test]
+fn last_words_give_the_reason_and_not_its_consequence() {
+    let said = |stderr: String| aborted(&["load"], &stderr).last_words.unwrap();
+    let consequence = "terminate called without an active exception";
+    assert_eq!(said(format!("pure virtual method called\n{consequence}\n")), "pure virtual method called");
+    assert_eq!(said(format!("{consequence}\nFatal Python error: Aborted\n")), consequence);
+}
+
+fn frame(function: &str, file: &str) -> Frame {
+    Frame {
+        module: "main".into(),
+        function: Some(function.into()),
+        file: Some(file.into()),
+        ..Frame::default()
+    }
+}
+
+#[test]
+fn inlined_frames_lead_but_stay_out_of_the_signature() {
+    let inlined = |function, file| Frame { inlined: true, ..frame(function, file) };
+    let frames = vec![
+        frame("handler", "/a/main.cc"),
+        inlined("operator[]", "/usr/include/c++/12/bits/stl_vector.h"),
+        inlined("Ring::front", "/a/ring.h"),
+        Frame { interrupted: true, ..frame("main", "/a/main.cc") },
+    ];
+    assert_eq!(telling_frames(&frames).map(Frame::name).collect::<Vec<_>>(), ["Ring::front", "main"]);
+    let crash = Crash { threads: vec![Thread { frames, ..Thread::default() }], ..Crash::default() };
+    assert_eq!(stack::place(&crash).as_deref(), Some("main"));
+}
+
+#[test]
+fn a_crate_leads_when_it_crashes_but_not_when_it_waits_for_a_lock() {
+    let registry = |path| format!("/home/a/.cargo/registry/src/index/{path}");
+    let frames = [
+        frame("parking_lot_core::parking_lot::park", &registry("parking_lot_core-0.9.10/src/parking_lot.rs")),
+        frame("dashmap::DashMap<K,V,S>::get_mut", &registry("dashmap-6.1.0/src/lib.rs")),
+        frame("book::main", "/a/src/main.rs"),
+    ];
+    assert_eq!(telling_frames(&frames).next(), Some(&frames[2]));
+    assert_eq!(telling_frames(&frames[1..]).next(), Some(&frames[1]));
+}
+
+#[test]
 fn an_uncaught_exception_has_its_name_and_stack() {
     let failure = exit(1, TRACEBACK);
     assert_eq!((failure.kind(), failure.title.as_str()), (Kind::Exception, "KeyError"));
@@ -79,7 +127,7 @@ fn an_uncaught_exception_has_its_name_and_stack() {
 
 #[test]
 fn another_threads_traceback_is_not_why_the_program_ended() {
-    assert_eq!(exit(1, &format!("Exception in thread Thread-1:\n{TRACEBACK}")).kind(), Kind::Exit);
+    assert_eq!(exit(1, exceptions::IN_THREAD).kind(), Kind::Exit);
 }
 
 #[test]
