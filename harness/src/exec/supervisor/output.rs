@@ -125,6 +125,20 @@ impl Capture {
         self.matched.is_some()
     }
 
+    /// Whether Python may have reported an exception that ended a thread, which does not change its exit status.
+    pub fn has_thread_exception(&self) -> bool {
+        self.stderr_contains("Exception in thread ") || self.stderr_contains("Exception ignored in thread")
+    }
+
+    /// Whether Python may have reported an exception that it ignored, as it does those in `__del__`.
+    pub fn has_unraisable_exception(&self) -> bool {
+        self.stderr_contains("Exception ignored") || self.stderr_contains("Error in atexit")
+    }
+
+    fn stderr_contains(&self, text: &str) -> bool {
+        self.streams[1].text().contains(text)
+    }
+
     pub fn into_output(self) -> Output {
         let [stdout, stderr] = self.streams.each_ref().map(Stream::text);
         Output { stdout, stderr, matched: self.matched, ignored: self.ignored }

@@ -152,7 +152,9 @@ impl Supervisor {
         if let (End::Exit(_), Some(crash)) = (end, crashes.iter().find(|crash| !crash.in_child)) {
             end = End::Signal(crash.signal);
         }
-        let failed = !matches!(end, End::Exit(0) | End::Paused { .. } | End::Void(_)) || capture.has_match();
+        let failed = !matches!(end, End::Exit(0) | End::Paused { .. } | End::Void(_))
+            || capture.has_match()
+            || end == End::Exit(0) && capture.has_thread_exception();
         let alloc = &request.plan.alloc;
         let (shim, agent) = (request.uses_shim(), request.uses_agent(&self.target));
         // Behind an allocator that the plan itself preloaded, the shim always stands aside.
@@ -205,6 +207,8 @@ impl Supervisor {
                 outcome.sites.push((delay.site.clone(), seen));
                 outcome.fired.push(delay);
             }
+        }
+        if failed || is_covered || capture.has_unraisable_exception() {
             outcome.output = capture.into_output();
         }
         Ok(outcome)
