@@ -7,6 +7,7 @@ why there is none. `src/target/outline.rs` documents the fields.
 from __future__ import annotations
 
 import ast
+import copy
 import io
 import json
 import os
@@ -140,7 +141,7 @@ class Blocks:
         for index, node in enumerate(body):
             self._visit(node, order, depth + 1)
             if not source.owns_lines(node):
-                # It stays where it is, and no edge can name it, so nothing crosses it.
+                # A statement that shares a line is not listed, so nothing may move across it.
                 if order:
                     order.run(node, effects[index])
                     order.fence()
@@ -171,13 +172,15 @@ def is_string(node: ast.stmt) -> bool:
 
 
 def split(tree: ast.Module, source: Source) -> Iterator[tuple[ast.stmt, str]]:
-    """Each step's statement and text."""
+    """Each step's statement and text. `import a, b` becomes two steps, so that they can swap."""
     for node in tree.body:
         if isinstance(node, ast.Import) and len(node.names) > 1:
             for alias in node.names:
                 rename = f" as {alias.asname}" if alias.asname else ""
-                single = ast.copy_location(ast.Import(names=[alias]), node)
-                yield single, f"import {alias.name}{rename}"
+                single = copy.copy(node)
+                single.names = [alias]
+                lazy = "lazy " if getattr(node, "is_lazy", False) else ""
+                yield single, f"{lazy}import {alias.name}{rename}"
         else:
             yield node, source.text(node)
 

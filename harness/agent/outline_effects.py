@@ -1,7 +1,7 @@
-"""What running one statement may do: the names it touches, and its hazard.
+"""What running one statement may do: the names it touches, and whether imports may move across it.
 
-The tables are short on purpose. A dependency that they miss is learned at run time,
-while a needless barrier hides orders for good.
+The tables of calls are short on purpose. A dependency that they miss is learned when a
+trial fails on it, but an order that they needlessly forbid is never tried.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ PREPARING_CALL = re.compile(
     r"""(sys\.(path|meta_path|path_hooks|path_importer_cache|argv)|os\.environb?)
         \.(append|insert|extend|remove|pop\w*|clear|update|setdefault|sort|reverse
           |__setitem__|__delitem__)
-    | sys\.set(dlopenflags|recursionlimit) | site\.add\w+ | resource\.setrlimit
+    | sys\.set(dlopenflags|recursionlimit|_lazy_imports\w*) | site\.add\w+ | resource\.setrlimit
     | importlib\.(invalidate_caches|reload) | runpy\..+ | .+\.patch\.(dict|object)
     | warnings\.(filterwarnings|simplefilter|resetwarnings)
     | os\.(putenv|unsetenv|f?chdir|chroot|add_dll_directory|system|popen|fork|write
@@ -33,7 +33,7 @@ PREPARING_CALL = re.compile(
     | (zipfile|tarfile)\..+ | exec | eval | globals""",
     re.VERBOSE,
 )
-NAMESPACE = re.compile(r"sys\.modules(\..+)?|__main__(\..+)?|__builtins__(\..+)?")
+NAMESPACE = re.compile(r"sys\.modules(\..+)?|__main__(\..+)?|__builtins__(\..+)?|__lazy_modules__")
 EXIT = re.compile(r"(sys\.)?exit|quit|os\.(_exit|abort)|pytest\.(importor)?skip")
 PLATFORM = re.compile(r"(sys|os|platform)\..+")
 OPEN = re.compile(r"(.*\.)?(fd)?open")
@@ -71,7 +71,7 @@ class Aliases:
             for left in node.targets:
                 if found and isinstance(left, ast.Name):
                     known = self.targets.setdefault(left.id, set())
-                    # Lines such as `x = x.a` would double the set each time.
+                    # Lines such as `x = x.a` would double the set each time, so it needs a bound.
                     if len(known) < 8:
                         known.update(found)
 

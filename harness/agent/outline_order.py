@@ -34,7 +34,8 @@ NOT_CONSTANT = (
     *(ast.GeneratorExp, ast.Lambda, ast.NamedExpr, ast.Await, ast.Yield, ast.YieldFrom),
 )
 PREDEFINED = frozenset(dir(builtins)) | {"__file__", "__cached__", "__annotations__"}
-# An import that needs more edges than this joins the chain, which keeps them linear.
+# An import that must follow more steps than this stops moving. The bound keeps the number of
+# edges linear in the length of the script.
 MOST_EDGES = 32
 
 

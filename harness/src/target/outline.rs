@@ -11,7 +11,9 @@ use std::process::{Command, Output};
 
 use serde::{Deserialize, Serialize};
 
+/// A larger file is data or was named by mistake, and every trial would have to compile it.
 pub(super) const MAX_BYTES: usize = 8 << 20;
+/// The analysis keeps a set of earlier steps for each step, so its memory grows with the square of this.
 const MAX_STEPS: usize = 20_000;
 
 /// Each module's name and text, after those that it imports.
@@ -21,7 +23,7 @@ const MODULES: [[&str; 2]; 3] = [
     ["outline", include_str!("../../agent/outline.py")],
 ];
 
-/// Loads [`MODULES`] from the arguments. Any Python 3 can parse it, and so say that it is too old.
+/// Loads [`MODULES`] from the arguments. Any Python 3 can parse this, so that an old one can report its version.
 const LOADER: &str = r#"
 import sys
 if sys.implementation.name != "cpython" or sys.version_info < (3, 8):
@@ -177,6 +179,16 @@ fn analyse(python: &Path, source: &[u8]) -> io::Result<Output> {
         .args(MODULES.as_flattened())
         .stdin(input)
         .output()
+}
+
+/// The interpreters that tests use: those that `STRESSRUN_TEST_PYTHONS` lists between colons, or else
+/// `python3`. One that cannot be run fails the test.
+#[cfg(test)]
+pub fn test_interpreters() -> Vec<PathBuf> {
+    let list = std::env::var_os("STRESSRUN_TEST_PYTHONS").unwrap_or_else(|| "python3".into());
+    // The outline names the real executable, which starts faster than a pyenv shim.
+    let resolve = |python: PathBuf| outline(&python, b"", "empty.py").unwrap().executable;
+    std::env::split_paths(&list).map(resolve).collect()
 }
 
 #[cfg(test)]

@@ -1,23 +1,15 @@
 //! Python scripts behave as under `python script.py`, and shrink, in every supported interpreter.
 
 use crate::support::{self, Sandbox, items, number, text};
-use std::path::PathBuf;
 
-/// A bare environment for each version from 3.8 on that pyenv has, or else `python3`.
-fn interpreters(sandbox: &Sandbox) -> Vec<String> {
-    let home = std::env::home_dir().unwrap_or_default();
-    let root = std::env::var_os("PYENV_ROOT").map_or(home.join(".pyenv"), PathBuf::from);
-    let installed: Vec<_> = root.join("versions").read_dir().into_iter().flatten().flatten().collect();
-    let of_version = |minor| {
-        let prefix = format!("3.{minor}.");
-        let found =
-            installed.iter().find(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))?;
-        let venv = format!("venv{minor}");
-        sandbox.program(found.path().join("bin/python"), &["-m", "venv", "--without-pip", &venv]).exits(0);
-        Some(sandbox.path().join(venv).join("bin/python").to_str()?.to_owned())
+/// A bare environment for each interpreter under test.
+fn environments(sandbox: &Sandbox) -> Vec<String> {
+    let create = |(index, python)| {
+        let venv = format!("venv{index}");
+        sandbox.program(python, &["-m", "venv", "--without-pip", &venv]).exits(0);
+        sandbox.path().join(venv).join("bin/python").to_str().unwrap().to_owned()
     };
-    let found: Vec<_> = (8..=13).filter_map(of_version).collect();
-    if found.is_empty() { vec!["python3".into()] } else { found }
+    support::interpreters().into_iter().enumerate().map(create).collect()
 }
 
 const FAITHFUL: &str = r#""""The docstring."""
@@ -54,7 +46,7 @@ if __name__ == "__main__":
 #[test]
 fn a_script_sees_what_it_would_under_plain_python() {
     let sandbox = Sandbox::new().with("app/script.py", FAITHFUL).with("app/beside.py", "");
-    for python in interpreters(&sandbox) {
+    for python in environments(&sandbox) {
         let target = ["--python", &python, "app/script.py", "--flag", "two words"];
         let summary = sandbox.hunt("--iters 12", &target).exits(0).json();
         assert!(items(&summary["artefacts"]).is_empty(), "{python}: {summary:#}");
@@ -78,7 +70,7 @@ fn order_bug() -> Sandbox {
 #[test]
 fn an_order_bug_is_found_with_its_python_stack_in_every_interpreter() {
     let sandbox = order_bug();
-    for python in interpreters(&sandbox) {
+    for python in environments(&sandbox) {
         let flags = "--time 4m --max-failures 1 --vary order --no-shrink";
         let summary = sandbox.hunt(flags, &["--python", &python, "app.py"]).exits(1).json();
         let finding = &summary["findings"][0];

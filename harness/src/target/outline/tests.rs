@@ -1,35 +1,13 @@
-//! Outlines small scripts with `python3` and with every CPython that pyenv has.
+//! Outlines small scripts with each interpreter under test.
 
 use std::sync::LazyLock;
-use std::{env, fs};
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
 
-/// Each installed CPython under pyenv, with whether it is new enough.
-fn pyenv() -> Vec<(PathBuf, bool)> {
-    let home = || Some(env::home_dir()?.join(".pyenv"));
-    let root = env::var_os("PYENV_ROOT").map(PathBuf::from).or_else(home);
-    let entries = fs::read_dir(root.unwrap_or_default().join("versions"));
-    let found = entries.into_iter().flatten().flatten().filter_map(|entry| {
-        let name = entry.file_name().into_string().ok()?;
-        let mut parts = name.split('.').map(|part| part.parse::<u32>().ok());
-        let supported = (parts.next()??, parts.next()??) >= (3, 8);
-        Some((entry.path().join("bin/python"), supported))
-    });
-    found.collect()
-}
-
-/// `python3`, past any slow shim.
-static PYTHON: LazyLock<PathBuf> =
-    LazyLock::new(|| outline(Path::new("python3"), b"", "empty.py").unwrap().executable);
-
-fn pythons() -> Vec<PathBuf> {
-    let supported = pyenv().into_iter().filter(|(_, supported)| *supported);
-    supported.map(|(path, _)| path).chain([PYTHON.clone()]).collect()
-}
+static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| test_interpreters().remove(0));
 
 fn steps(source: &str) -> Vec<Step> {
     outline(&PYTHON, source.as_bytes(), "app.py").unwrap().steps
@@ -115,6 +93,7 @@ const BOUND: &[&str] = &[
     "import os\nclass C:\n  def go(self): os.chdir('..')\nc = C()\nc.go() #!\nimport a #!",
     "import matplotlib as m\nm.use('agg') #!\nimport a #!",
     "from gevent import monkey\nmonkey.patch_all() #!\nimport a #!",
+    "__lazy_modules__ = ['a'] #!\nimport a #!",
     "import b\nb.flag = 1 #!\nimport a #!",
     "f = open('a.py', 'w')\nf.close() #!\nimport a #!",
     "import subprocess\np = subprocess.Popen('make')\np.wait() #!\nimport a #!",
@@ -128,7 +107,7 @@ const BOUND: &[&str] = &[
 #[test]
 fn pairs_swap_only_when_that_is_safe() {
     let scripts: Vec<_> = FREE.iter().chain(BOUND).map(|s| s.to_string()).collect();
-    for python in pythons() {
+    for python in test_interpreters() {
         for (index, steps) in outline_all(&python, &scripts).iter().enumerate() {
             let script = &scripts[index];
             let lines: Vec<_> = script.lines().collect();
@@ -153,7 +132,7 @@ fn steps_keep_their_text_and_lines() {
         (7, "from p.q import r, s", StepKind::Import, "p.q"),
         (8, "@ \\\n f\ndef g():\n\tpass", StepKind::Statement, ""),
     ];
-    for python in pythons() {
+    for python in test_interpreters() {
         let outline = outline(&python, source, "app.py").unwrap();
         assert_eq!(outline.header, "# /// script\n# dependencies = []\n# ///");
         assert_eq!(outline.steps.len(), expected.len());
@@ -199,7 +178,7 @@ else:
         let each = block.statements.iter().map(|s| format!("{}-{}{:?}", s.first, s.last, s.after));
         each.collect::<Vec<_>>().join(" ")
     };
-    for python in pythons() {
+    for python in test_interpreters() {
         let steps = outline(&python, script.as_bytes(), "app.py").unwrap().steps;
         assert!(steps[0].blocks.is_empty());
         assert_eq!(steps[1].blocks.iter().map(show).collect::<Vec<_>>(), expected);
@@ -216,7 +195,7 @@ fn bad_scripts_are_syntax_errors() {
         (b"# coding: nonsense\n", 1),
         (deep.as_bytes(), 1),
     ];
-    for python in pythons() {
+    for python in test_interpreters() {
         for (source, expected) in cases {
             let error = outline(&python, source, "app.py").unwrap_err();
             assert!(
@@ -237,15 +216,36 @@ fn limits_and_bad_interpreters_are_errors() {
     assert!(matches!(error(&PYTHON, &long), OutlineError::TooManySteps { .. }));
     assert!(matches!(error(Path::new("/no/python"), b""), OutlineError::CannotRun { .. }));
     assert!(matches!(error(Path::new("true"), b""), OutlineError::Failed { .. }));
-    for (python, _) in pyenv().iter().filter(|(_, supported)| !supported) {
-        assert!(matches!(error(python, b""), OutlineError::Unsupported { .. }));
+}
+
+#[test]
+fn an_old_interpreter_reports_its_version() {
+    let pretending = format!("import sys; sys.version_info = (3, 7); sys.version = '3.7.16 (main)'{LOADER}");
+    let reply = feed(Command::new(&*PYTHON).args(["-I", "-S", "-c", &pretending]), &());
+    assert!(
+        matches!(serde_json::from_slice(&reply), Ok(Reply::Unsupported(found)) if found == "cpython 3.7.16")
+    );
+}
+
+#[test]
+fn lazy_imports_stay_lazy_where_they_exist() {
+    for python in test_interpreters() {
+        let version = outline(&python, b"", "empty.py").unwrap().version;
+        let minor: u32 = version.split('.').nth(1).unwrap().parse().unwrap();
+        let outlined = outline(&python, b"lazy import a, b as c", "app.py");
+        if minor < 15 {
+            assert!(matches!(outlined, Err(OutlineError::Syntax { .. })), "{python:?}");
+        } else {
+            let sources: Vec<_> = outlined.unwrap().steps.into_iter().map(|step| step.source).collect();
+            assert_eq!(sources, ["lazy import a", "lazy import b as c"]);
+        }
     }
 }
 
 #[test]
 fn a_virtual_environment_is_kept() {
     let folder = tempfile::tempdir().unwrap();
-    for (index, base) in pythons().iter().enumerate() {
+    for (index, base) in test_interpreters().iter().enumerate() {
         let venv = folder.path().join(index.to_string());
         let made = Command::new(base).args(["-m", "venv", "--without-pip"]).arg(&venv).status();
         assert!(made.unwrap().success());

@@ -14,6 +14,13 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// The interpreters that `STRESSRUN_TEST_PYTHONS` lists between colons, or else `python3`.
+/// One that cannot be run fails the test.
+pub fn interpreters() -> Vec<String> {
+    let list = std::env::var("STRESSRUN_TEST_PYTHONS").unwrap_or_else(|_| "python3".into());
+    list.split(':').map(String::from).collect()
+}
+
 /// A working folder of its own.
 pub struct Sandbox(TempDir);
 
