@@ -3,24 +3,34 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use super::PythonFrame;
+use serde::{Deserialize, Serialize};
+
 use super::layout::Position;
 use super::objects::Code;
 use super::runtime::Runtime;
 use crate::exec::inspect::memory::{Memory, is_pointer};
 
+/// Ends the walk of a runaway recursion, or of a list that damage has made circular.
 const MAX_FRAMES: usize = 128;
 
 const OWNED_BY_GENERATOR: u8 = 1;
-/// This owner and later ones mark the shim that the interpreter pushes when C code enters it.
+/// This owner and later ones mark the entry frame that the interpreter pushes when C code enters it.
 const OWNED_BY_INTERPRETER: u8 = 3;
 /// From 3.14 the low bits of a reference say how it is counted.
 const TAG_BITS: u64 = 3;
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PythonFrame {
+    pub file: String,
+    /// 0 for an instruction that belongs to no line.
+    pub line: u32,
+    pub function: String,
+}
+
 pub struct FrameReader<'a> {
     memory: Memory<'a>,
     runtime: &'a Runtime,
-    /// By address, which means nothing in another process.
+    /// The code objects read so far, by their address in this process.
     codes: HashMap<u64, Code>,
 }
 
@@ -38,10 +48,10 @@ impl<'a> FrameReader<'a> {
     /// Innermost first, as far as the frames make sense.
     pub fn stack(&mut self, thread_state: u64) -> Vec<PythonFrame> {
         let layout = self.runtime.layout;
-        let mut path = layout.current_frame.iter();
-        let mut next = path.try_fold(thread_state, |at, offset| self.memory.pointer(at + offset));
+        let holder = layout.cframe.map_or(Some(thread_state), |at| self.memory.pointer(thread_state + at));
+        let mut next = holder.and_then(|holder| self.memory.pointer(holder + layout.current_frame));
         let mut frames = Vec::new();
-        // Hidden frames take turns too.
+        // A hidden frame takes a turn of this loop without adding a frame.
         for _ in 0..4 * MAX_FRAMES {
             let Some(address) = next.filter(|_| frames.len() < MAX_FRAMES) else {
                 break;
@@ -68,8 +78,17 @@ impl<'a> FrameReader<'a> {
                     return Some(Reading::Hidden);
                 }
                 let instruction = memory.word(frame + instr_ptr)?;
-                let offset = instruction.wrapping_sub(code? + co_code_adaptive) as i64;
-                // A frame that has not begun is hidden, as is the shim that runs below `__init__`.
+                let bytecode = match layout.thread_local_bytecode {
+                    // The copies are listed after a word that holds their number.
+                    Some((tlbc_index, co_tlbc)) => {
+                        let index = u64::try_from(memory.int(frame + tlbc_index)?).ok()?;
+                        let copies = memory.pointer(code? + co_tlbc)?;
+                        memory.word(copies + 8 + 8 * index)?
+                    }
+                    None => code? + co_code_adaptive,
+                };
+                let offset = instruction.wrapping_sub(bytecode) as i64;
+                // A frame that has not begun is hidden, as is the internal frame that calls `__init__`.
                 let begins = 2 * i64::from(memory.int(code? + co_firsttraceable)?);
                 if owner != OWNED_BY_GENERATOR && offset < begins {
                     return Code::is_at(memory, self.runtime, code?).then_some(Reading::Hidden);

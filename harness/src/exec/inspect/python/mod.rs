@@ -1,6 +1,7 @@
 //! Python stacks, read from CPython's own structures as py-spy does, so that they are there even
 //! when the interpreter is too broken to print them.
 
+mod debug_offsets;
 mod frames;
 mod layout;
 pub mod line_table;
@@ -12,19 +13,13 @@ mod threads;
 
 use serde::{Deserialize, Serialize};
 
+pub use frames::PythonFrame;
+
 use super::files::Modules;
 use super::memory::Memory;
 use frames::FrameReader;
 use runtime::Runtime;
 use threads::Heads;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct PythonFrame {
-    pub file: String,
-    /// 0 for an instruction that belongs to no line.
-    pub line: u32,
-    pub function: String,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PythonThread {
@@ -44,8 +39,9 @@ impl Reader {
     pub fn threads(&mut self, modules: &mut Modules) -> Option<Vec<PythonThread>> {
         let runtime = Runtime::find(modules)?;
         let mut memory = Memory::new(modules.process);
-        let remembered = self.heads.filter(|heads| heads.hold(&mut memory, &runtime));
-        let heads = remembered.or_else(|| Heads::scan(&mut memory, &runtime))?;
+        let heads = Heads::published(&runtime)
+            .or_else(|| self.heads.filter(|heads| heads.hold(&mut memory, &runtime)))
+            .or_else(|| Heads::scan(&mut memory, &runtime))?;
         self.heads = Some(heads);
 
         let states = heads.thread_states(&mut memory, &runtime);
@@ -57,10 +53,12 @@ impl Reader {
     }
 }
 
-/// Takes `address` for a thread state and for the runtime, in each version.
+/// Reads the memory at `address` as the runtime and as a thread state of each version.
 #[cfg(any(fuzzing, test))]
 pub(super) fn fuzz(process: &super::Process, address: u64) {
-    for (minor, layout) in (8..).map_while(|minor| Some((minor, layout::Layout::of(minor)?))) {
+    for minor in 8..=15 {
+        let published = || debug_offsets::layout(&mut Memory::new(process), address, minor);
+        let Some(layout) = layout::Layout::of(minor).or_else(published) else { continue };
         let (runtime, mut memory) = (Runtime { address, code_type: 0, minor, layout }, Memory::new(process));
         Heads::at_start(minor).thread_states(&mut memory, &runtime);
         FrameReader::new(memory, &runtime).stack(address);

@@ -4,13 +4,9 @@ use super::layout::Layout;
 use super::runtime::Runtime;
 use crate::exec::inspect::memory::Memory;
 
-const OB_TYPE: u64 = 8;
-/// Where both `bytes` and `str` keep their length.
-const LENGTH: u64 = 16;
-const BYTES_DATA: u64 = 32;
-const STRING_STATE: u64 = 32;
-
+/// `PATH_MAX`. A longer name is taken for damage.
 const MAX_CHARACTERS: u64 = 4096;
+/// Bounds what a damaged length can make the reader allocate.
 const MAX_TABLE_BYTES: u64 = 4 << 20;
 
 pub struct Code {
@@ -21,16 +17,16 @@ pub struct Code {
 }
 
 impl Code {
-    /// This is also what rejects a build with another object header, such as a free-threaded one.
+    /// Whether a code object is at `address`. This also rejects a build whose object header is unknown.
     pub fn is_at(memory: &mut Memory, runtime: &Runtime, address: u64) -> bool {
-        memory.word(address + OB_TYPE) == Some(runtime.code_type)
+        memory.word(address + runtime.layout.ob_type) == Some(runtime.code_type)
     }
 
     pub fn read(memory: &mut Memory, runtime: &Runtime, address: u64) -> Option<Self> {
         if !Self::is_at(memory, runtime, address) {
             return None;
         }
-        let layout = runtime.layout;
+        let layout = &runtime.layout;
         let file = memory.pointer(address + layout.co_filename)?;
         let name = memory.pointer(address + layout.co_name)?;
         let line_table = memory.pointer(address + layout.co_linetable)?;
@@ -38,23 +34,23 @@ impl Code {
             file: string(memory, layout, file)?,
             name: string(memory, layout, name)?,
             first_line: memory.int(address + layout.co_firstlineno)?,
-            line_table: bytes(memory, line_table)?,
+            line_table: bytes(memory, layout, line_table)?,
         })
     }
 }
 
-fn bytes(memory: &mut Memory, object: u64) -> Option<Vec<u8>> {
-    let length = memory.word(object + LENGTH).filter(|&n| n <= MAX_TABLE_BYTES)?;
-    memory.bytes(object + BYTES_DATA, length as usize)
+fn bytes(memory: &mut Memory, layout: &Layout, object: u64) -> Option<Vec<u8>> {
+    let length = memory.word(object + layout.length).filter(|&n| n <= MAX_TABLE_BYTES)?;
+    memory.bytes(object + layout.bytes_data, length as usize)
 }
 
 /// Reads a `str`, whose characters take one, two or four bytes each (PEP 393).
 fn string(memory: &mut Memory, layout: &Layout, object: u64) -> Option<String> {
-    const COMPACT: u8 = 0x20;
-    const ASCII: u8 = 0x40;
-    let length = memory.word(object + LENGTH).filter(|&n| n <= MAX_CHARACTERS)?;
-    let [state] = memory.array(object + STRING_STATE)?;
-    let width = usize::from(state >> 2 & 7);
+    const COMPACT: u16 = 8;
+    const ASCII: u16 = 16;
+    let length = memory.word(object + layout.length).filter(|&n| n <= MAX_CHARACTERS)?;
+    let state = u16::from_le_bytes(memory.array(object + layout.string_state)?) >> layout.kind_bit;
+    let width = usize::from(state & 7);
     if !matches!(width, 1 | 2 | 4) {
         return None;
     }

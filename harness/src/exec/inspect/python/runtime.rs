@@ -1,8 +1,9 @@
 //! Finds CPython in a process, and tells its version.
 
+use super::debug_offsets;
 use super::layout::Layout;
 use crate::exec::inspect::files::Modules;
-use crate::exec::inspect::memory::is_pointer;
+use crate::exec::inspect::memory::{Memory, is_pointer};
 use crate::exec::inspect::process::module_name;
 
 pub struct Runtime {
@@ -11,7 +12,7 @@ pub struct Runtime {
     /// The address of `PyCode_Type`.
     pub code_type: u64,
     pub minor: u8,
-    pub layout: &'static Layout,
+    pub layout: Layout,
 }
 
 impl Runtime {
@@ -39,7 +40,9 @@ impl Runtime {
             // The symbol is new in 3.11.
             None => candidates.iter().rev().find_map(|m| minor_in(&module_name(&m.path)))?,
         };
-        Some(Self { address, code_type: address_of("PyCode_Type")?, minor, layout: Layout::of(minor)? })
+        let layout =
+            Layout::of(minor).or_else(|| debug_offsets::layout(&mut Memory::new(process), address, minor))?;
+        Some(Self { address, code_type: address_of("PyCode_Type")?, minor, layout })
     }
 }
 

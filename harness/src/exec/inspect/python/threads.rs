@@ -1,6 +1,7 @@
 //! Finds the thread states of every interpreter.
 //!
-//! The heads of the two lists move between patch releases, so they are found by what they point to.
+//! Before 3.13 the heads of the two lists move between patch releases and are not published, so they are
+//! found by trying offsets until one leads to a real thread.
 
 use super::runtime::Runtime;
 use crate::exec::inspect::memory::Memory;
@@ -10,10 +11,11 @@ const PREV: u64 = 0;
 const NEXT: u64 = 8;
 const INTERP: u64 = 16;
 
-/// How far into `_PyRuntime` and `PyInterpreterState` to look. 3.14 has the heads at 808 and 7344.
+/// How far into `_PyRuntime` and `PyInterpreterState` to look. Every version has the heads well within this.
 const RUNTIME_SPAN: u64 = 2048;
 const INTERPRETER_SPAN: u64 = 12 << 10;
 
+/// These end the walk of a list that is damaged.
 const MAX_INTERPRETERS: usize = 64;
 const MAX_THREADS: usize = 1024;
 
@@ -33,6 +35,12 @@ pub struct Heads {
 }
 
 impl Heads {
+    /// The heads that the interpreter publishes, if it does.
+    pub fn published(runtime: &Runtime) -> Option<Self> {
+        let (interpreters, threads) = runtime.layout.list_heads?;
+        Some(Self { minor: runtime.minor, interpreters, threads })
+    }
+
     pub fn scan(memory: &mut Memory, runtime: &Runtime) -> Option<Self> {
         (0..RUNTIME_SPAN).step_by(8).find_map(|interpreters| {
             memory.pointer(runtime.address + interpreters)?;
