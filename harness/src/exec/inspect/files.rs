@@ -12,7 +12,8 @@ use super::place::{Pc, Place};
 use super::process::{DELETED, Mapping, Process};
 
 const VDSO: &str = "[vdso]";
-/// A target that builds a library in every trial must not grow the cache for ever.
+/// A target that builds a library in every trial must not grow the cache for ever. Only files that appear
+/// in stacks are cached, so no other target comes near this.
 const MAX_FILES: usize = 512;
 
 /// The cache of parsed files.
@@ -29,14 +30,14 @@ enum Stamp {
         size: u64,
         modified: (i64, i64),
     },
-    /// Our own mapping keeps the inode's number from being reused.
+    /// A deleted file or a memfd. The cache keeps it mapped, so its inode's number cannot be reused.
     Unnamed {
         inode: u64,
     },
 }
 
 impl Files {
-    /// A view for one request, which checks each of the process's files once.
+    /// The modules of a process. The view checks once whether each file has changed, so it is short-lived.
     pub fn of<'p>(&mut self, process: &'p Process) -> Modules<'_, 'p> {
         Modules { files: self, process, checked: HashMap::new() }
     }

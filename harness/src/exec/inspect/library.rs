@@ -21,7 +21,7 @@ pub struct Definition {
     pub size: u64,
     /// Where its entry in `.dynsym` lies in the file.
     pub entry: u64,
-    /// The loader fills it from a library's definition, so that the two are one by design.
+    /// It has a copy relocation: the program shares this variable with a library on purpose.
     pub is_copy: bool,
 }
 
@@ -48,12 +48,12 @@ impl Library {
         &self.0.elf.bytes
     }
 
-    /// Without debug information.
+    /// The part of the file that gets loaded, which leaves out debug information.
     pub fn loaded_bytes(&self) -> &[u8] {
         self.0.elf.loaded_bytes()
     }
 
-    /// From an ELF virtual address to the end of its segment.
+    /// The contents from an ELF virtual address to the end of its segment.
     pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
         self.0.elf.bytes_from(address)
     }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::Process;
+use super::binary::PAGE;
+use super::process::Process;
 
-pub const PAGE: u64 = 4096;
 /// The end of user space with five-level paging.
 pub const USER_END: u64 = 1 << 56;
 
@@ -20,6 +20,7 @@ pub struct Memory<'p> {
 }
 
 impl<'p> Memory<'p> {
+    /// Bounds the cache at 16 MB, however far damaged pointers lead.
     const MAX_PAGES: usize = 4096;
 
     pub fn new(process: &'p Process) -> Self {

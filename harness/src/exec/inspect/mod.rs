@@ -1,7 +1,7 @@
 //! Reads native and Python stacks out of another process, which must be stopped or blocked.
 //!
 //! Nothing here uses ptrace or changes the process. Its memory and its files may hold anything,
-//! so whatever cannot be read costs that piece of evidence and no more.
+//! so whatever cannot be read is left out of the result, and is never an error.
 
 mod binary;
 mod files;
@@ -17,28 +17,19 @@ mod python;
 mod tests;
 mod unwind;
 
-use serde::{Deserialize, Serialize};
-
 pub use frame::Frame;
 #[cfg(any(fuzzing, test))]
 pub use fuzzing::fuzz;
 pub use library::{Definition, Library, Linkage, Storage};
 pub use process::Process;
 pub use python::{PythonFrame, PythonThread};
+pub use unwind::Registers;
 
 use files::Files;
 use memory::{Memory, SavedStack};
 use place::{Pc, Place};
 use process::module_name;
 use unwind::Unwinder;
-
-/// The registers that unwinding starts from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Registers {
-    pub ip: u64,
-    pub sp: u64,
-    pub bp: u64,
-}
 
 /// Captures stacks, and remembers what it learns about files so that the next capture is cheap.
 #[derive(Default)]
@@ -72,11 +63,12 @@ impl Inspector {
         place.map(|place| place.frame()).unwrap_or_default()
     }
 
-    /// Like [`Self::frame_at`], from the file alone.
+    /// Like [`Self::frame_at`], but for an address in a file, and so without a process.
     pub fn describe(&mut self, path: &str, return_offset: u64) -> Frame {
         self.describe_as(path, return_offset, Pc::Return)
     }
 
+    /// Like [`Self::describe`], but for the address of an instruction and not a return address.
     pub fn describe_instruction(&mut self, path: &str, offset: u64) -> Frame {
         self.describe_as(path, offset, Pc::Exact)
     }

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
+use procfs::FromBufRead;
+use procfs::process::MemoryMaps;
 
 use super::binary::{Binary, Bytes};
 
@@ -68,7 +70,7 @@ impl Process {
         Self { pid: Pid::from_raw(pid_or_tid), code, is_emulated: true }
     }
 
-    /// For reading memory alone.
+    /// A process whose memory map is not read, for a caller that only reads its memory.
     pub fn without_code(pid_or_tid: i32) -> Self {
         Self { pid: Pid::from_raw(pid_or_tid), code: Vec::new(), is_emulated: false }
     }
@@ -111,7 +113,7 @@ impl Process {
 
     pub(super) fn executable(&self) -> Option<PathBuf> {
         if self.is_emulated {
-            // The kernel would name the emulator, which maps the program first.
+            // The kernel would name the emulator. The program is the first file that the emulator maps.
             return self.code.iter().map(|mapping| mapping.path.clone()).find(|path| path.is_absolute());
         }
         fs::read_link(self.proc_path("exe")).ok()
@@ -123,26 +125,23 @@ impl Process {
 }
 
 impl Mapping {
-    /// Parses a line of `/proc/N/maps`, if it is executable.
+    /// Parses a line of `/proc/N/maps`, if it is executable. Most are not, and are skipped unparsed.
     fn parse(line: &[u8]) -> Option<Self> {
         let permissions = line.split(|&byte| byte == b' ').nth(1)?;
         if permissions.get(2) == Some(&b'x') { Self::parse_any(line) } else { None }
     }
 
     fn parse_any(line: &[u8]) -> Option<Self> {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let (addresses, _permissions) = (fields.next()?, fields.next()?);
-        let (start, end) = str::from_utf8(addresses).ok()?.split_once('-')?;
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        let file_offset = hex(str::from_utf8(fields.next()?).ok()?)?;
-        let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
-        let name = fields.next().unwrap_or_default().trim_ascii_start();
+        // `procfs` refuses a path that is not UTF-8, so it is given only the fields before the name.
+        let name_at = line.iter().position(|byte| b"/[".contains(byte)).unwrap_or(line.len());
+        let (fields, name) = line.split_at(name_at);
+        let map = MemoryMaps::from_buf_read(fields).ok()?.into_iter().next()?;
         // Code generators give their memory labels such as `[anon:jit]`, or share `/dev/zero`.
         let is_module = name == b"[vdso]" || name.starts_with(b"/") && name != b"/dev/zero (deleted)";
         Some(Self {
-            addresses: hex(start)?..hex(end)?,
-            file_offset,
-            inode,
+            addresses: map.address.0..map.address.1,
+            file_offset: map.offset,
+            inode: map.inode,
             path: OsStr::from_bytes(if is_module { name } else { b"" }).into(),
         })
     }

@@ -3,17 +3,30 @@
 
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
 use framehop::{FrameAddress, Unwinder as _};
+use serde::{Deserialize, Serialize};
 
-use super::Registers;
+use super::binary::PAGE;
 use super::files::Modules;
 use super::frame::Frame;
-use super::memory::{PAGE, USER_END};
+use super::memory::USER_END;
 use super::place::{Pc, Place};
 use super::process::Process;
 
+/// The interpreter's frames get source lines only among this many innermost frames that are not the
+/// system's, which are those that a summary shows. Reading libpython's DWARF for all the others was most
+/// of the cost of a supervisor's first crash, and the Python stack says more than their lines would.
+const INTERPRETER_LINE_DEPTH: usize = 4;
 /// A stack that overflowed has many thousands of frames, so the walk needs an end. Inlined calls do not
 /// count. Triage recognizes a recursion by a stack of exactly this length.
 const MAX_FRAMES: usize = 64;
+
+/// The registers that unwinding starts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+}
 
 #[derive(Default)]
 pub struct Unwinder {
@@ -30,7 +43,7 @@ impl Unwinder {
         mut read: impl FnMut(u64) -> Option<u64>,
     ) -> Vec<Frame> {
         let process = modules.process;
-        let (mut frames, mut depth) = (Vec::new(), 0);
+        let (mut frames, mut depth, mut past_system) = (Vec::<Frame>::new(), 0, 0);
         // A signal trampoline takes a turn of this loop without adding a frame.
         for _ in 0..2 * MAX_FRAMES {
             if is_trampoline(process, registers.ip) {
@@ -42,11 +55,12 @@ impl Unwinder {
             }
             let place = modules.place(registers.ip, pc);
             match &place {
-                Some(place) => frames.extend(place.frames(true)),
+                Some(place) => frames.extend(place.frames(past_system < INTERPRETER_LINE_DEPTH)),
                 None if pc == Pc::Return => break,
                 None => frames.push(Frame { interrupted: pc == Pc::Interrupted, ..Frame::default() }),
             }
             depth += 1;
+            past_system += usize::from(frames.last().is_some_and(|frame| !frame.is_system()));
             if depth == MAX_FRAMES || !(PAGE..USER_END).contains(&registers.sp) {
                 break;
             }

@@ -9,7 +9,8 @@ use gimli::{
 };
 use object::{Object, ObjectSection};
 
-use super::{Bytes, Elf};
+use super::bytes::Bytes;
+use super::elf::Elf;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 

@@ -9,8 +9,10 @@ use object::elf::{FileHeader64, PF_X, PT_GNU_EH_FRAME, PT_LOAD, ProgramHeader64}
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object};
 
-use super::Bytes;
-use crate::exec::inspect::memory::PAGE;
+use super::bytes::Bytes;
+
+/// The unit in which files and memory are mapped.
+pub const PAGE: u64 = 4096;
 
 type Segment = ProgramHeader64<LE>;
 

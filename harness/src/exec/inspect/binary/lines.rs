@@ -12,10 +12,10 @@ use crate::exec::inspect::frame::is_standard_source;
 
 /// DWARF larger than this takes more than about a second to load.
 const MAX_BYTES: u64 = 100 << 20;
-/// A byte that must be inflated first counts as this many.
+/// A compressed byte must be inflated before it is parsed, and so counts as this many against that limit.
 const INFLATION_COST: u64 = 2;
 
-/// Location lists and macros are large, and say nothing about lines.
+/// The sections that are read. Location lists and macros are large, and say nothing about lines.
 const NEEDED: [SectionId; 10] = [
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,

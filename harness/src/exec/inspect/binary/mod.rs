@@ -14,6 +14,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 pub use bytes::Bytes;
+pub use elf::PAGE;
 
 use call_frames::CallFrames;
 use elf::Elf;

@@ -6,7 +6,8 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB, STB_GLOBAL, STT_FUNC, STT_GNU_IFUNC, S
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
 
-use super::{Bytes, Elf};
+use super::bytes::Bytes;
+use super::elf::Elf;
 
 /// How far back to look for a function that encloses smaller ones, as assembly code may.
 const MAX_NESTED: usize = 32;
