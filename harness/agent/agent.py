@@ -12,13 +12,20 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
-    from typing import Any, Dict, List, Tuple
+    from typing import Any, Dict, List, Optional, Tuple
 
     Orders = Dict[str, Any]
 
 LITERALS = {"true": True, "false": False, "null": None}
+# The bits of `co_flags` that `from __future__` imports set.
 FUTURE_FLAGS = 0x1FE0000
 MASK = (1 << 64) - 1
+WORD = (1 << 32) - 1
+# A step gets its line numbers from blank lines in front of it, which takes quadratic time in all. Past
+# this line, which few scripts reach, the numbers in its compiled code are shifted instead.
+MOST_BLANK_LINES = 1000
+# From 3.14, the global that records which annotated assignments of a module have run.
+EXECUTED_ANNOTATIONS = "__conditional_annotations__"
 
 
 def read(path: str) -> bytes:
@@ -29,7 +36,7 @@ def read(path: str) -> bytes:
 
 
 def parse(json: bytes) -> "Any":
-    """JSON is near enough to a Python literal, and so needs no module."""
+    """The supervisor's JSON is also a Python expression, so reading it needs no module."""
     return eval(json, LITERALS)
 
 
@@ -51,10 +58,17 @@ def note(path: str, line: str) -> None:
 
 
 def mix(value: int) -> int:
+    """SplitMix64, which turns a seed into a number that looks random."""
     value = (value + 0x9E3779B97F4A7C15) & MASK
     value = ((value ^ (value >> 30)) * 0xBF58476D1CE4E5B9) & MASK
     value = ((value ^ (value >> 27)) * 0x94D049BB133111EB) & MASK
     return value ^ (value >> 31)
+
+
+def shifted(code: "CodeType", lines: int) -> "CodeType":
+    """The same code, with all its functions, so many lines further down."""
+    constants = tuple(shifted(item, lines) if type(item) is type(code) else item for item in code.co_consts)
+    return code.replace(co_firstlineno=code.co_firstlineno + lines, co_consts=constants)
 
 
 class Script:
@@ -68,12 +82,14 @@ class Script:
         self.edits: "Dict[int, Tuple[int, str]]" = {}
         self.compiled: "Dict[Tuple[int, str], CodeType]" = {}
         self.future = 0
+        self.annotators: "List[Tuple[Any, Any]]" = []
         self.globals = sys.modules["__main__"].__dict__
         if self.folder:
             self.globals["__file__"] = self.file
             self.globals["__loader__"].path = self.file
         else:  # As under `python -c`.
-            del self.globals["__file__"], self.globals["__cached__"]
+            del self.globals["__file__"]
+            self.globals.pop("__cached__", None)  # 3.15 no longer sets it.
             self.globals["__loader__"] = sys.__loader__  # type: ignore[attr-defined, unused-ignore]
         sys.argv[0] = setup["argv0"]
         if hasattr(sys, "orig_argv"):
@@ -88,15 +104,41 @@ class Script:
         line, source = self.edits.get(step) or self.written[step]
         key = (line, source)
         if key not in self.compiled:
-            # Alone, any string would be taken for the docstring.
+            # From 3.13 a class keeps its line in a constant, which cannot be shifted.
+            is_shifted = line > MOST_BLANK_LINES and (sys.version_info < (3, 13) or "class" not in source)
+            shift = line - 2 if is_shifted else 0
+            blank_lines = "\n" * (line - shift - 1)
+            # Without a statement in front, a step that is a string would become the docstring.
             if step > 0 and line > 1 and "__future__" not in source:
-                source = "pass" + "\n" * (line - 1) + source
+                source = "pass" + blank_lines + source
             else:
-                source = "\n" * (line - 1) + source
+                source = blank_lines + source
             code = compile(source, self.file, "exec", self.future, True)
             self.future |= code.co_flags & FUTURE_FLAGS
-            self.compiled[key] = code
+            self.compiled[key] = shifted(code, shift) if shift else code
         return self.compiled[key]
+
+    def run(self, step: int) -> None:
+        code = self.code(step)
+        exec(code, self.globals)
+        # From 3.14, each step with an annotation replaces the function that evaluates the module's.
+        if EXECUTED_ANNOTATIONS in code.co_names and "__annotate__" in code.co_names:
+            self.annotators.append((self.globals["__annotate__"], self.globals[EXECUTED_ANNOTATIONS]))
+            if len(self.annotators) > 1:
+                self.globals["__annotate__"] = self.annotate
+
+    def annotate(self, format: int, /) -> "Dict[str, Any]":
+        """The annotations of all the steps so far, as the module's `__annotate__` would give them."""
+        if format == 2:  # VALUE_WITH_FAKE_GLOBALS, which only the compiler's own functions can serve.
+            raise NotImplementedError
+        annotations: "Dict[str, Any]" = {}
+        for function, executed in self.annotators:
+            self.globals[EXECUTED_ANNOTATIONS] = executed
+            if format == 1:  # VALUE. The other formats are defined by annotationlib, so it is loaded.
+                annotations.update(function(format))
+            else:
+                annotations.update(sys.modules["annotationlib"].call_annotate_function(function, format))
+        return annotations
 
 
 def replace_modules(texts: "Dict[str, str]") -> None:
@@ -112,18 +154,55 @@ def replace_modules(texts: "Dict[str, str]") -> None:
     loader.get_code = get_code
 
 
+def is_fresh_from_entropy(state: "Tuple[int, ...]") -> bool:
+    """Whether a Mersenne Twister was seeded by the operating system and has not been used since.
+
+    This undoes the two passes of its seeding function, `init_by_array`, to recover the key. The system
+    gives a key of 624 random words, while the key from `seed(0)` or `seed("name")` is short and repeats.
+    """
+
+    def spread(word: int, factor: int) -> int:
+        return (word ^ word >> 30) * factor
+
+    if state[0] != 1 << 31 or state[624] != 624:
+        return False
+    initial = [19650218]
+    for at in range(1, 624):
+        initial.append((spread(initial[-1], 1812433253) + at) & WORD)
+    first = {at: ((state[at] + at) ^ spread(state[at - 1], 1566083941)) & WORD for at in range(3, 624)}
+    key = [(first[at] - (initial[at] ^ spread(first[at - 1], 1664525))) & WORD for at in range(4, 624)]
+    return len(set(key)) == len(key)
+
+
+def random_state_to_keep() -> "Optional[Tuple[Any, Any]]":
+    """The generator of the `random` module and its state, if the script may rely on that state.
+
+    `random` seeds itself anew in every fork, which would undo the script's `random.seed(0)`. Where nothing
+    has seeded or used it yet, the new seed is welcome: forks then differ as fresh starts do.
+    """
+    generator = getattr(sys.modules.get("random"), "_inst", None)
+    if generator is None:
+        return None
+    state = generator.getstate()
+    return None if is_fresh_from_entropy(state[1]) else (generator, state)
+
+
 def serve_forks(orders_path: str, requests: str, replies: str) -> "Orders":
-    """Returns only in each fork, with its orders. The protocol is that of the shim's server."""
+    """Makes this process a snapshot, which forks once for each request that the supervisor sends.
+
+    It returns only in the forks, with their orders. The protocol is that of the shim's fork server.
+    """
     reader = posix.open(requests, posix.O_RDONLY)
     writer = posix.open(replies, posix.O_WRONLY)
     orders: "Orders"
     parsed = b""
     try:
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
-        # A fork would lose the script's threads, and wait for them in vain.
+        random = random_state_to_keep()
+        # The supervisor gives up a snapshot that has threads, because a fork would wait for them in vain.
         posix.write(writer, _thread._count().to_bytes(4, "little"))
         while request := posix.read(reader, 1):
-            # A fork would have to fault the parser's pages in again.
+            # Parsing here is cheaper than in each fork, which would have to fault the parser's pages in.
             if (text := read(orders_path)) != parsed:
                 orders, parsed = parse(text), text
             child = posix.fork()
@@ -132,6 +211,8 @@ def serve_forks(orders_path: str, requests: str, replies: str) -> "Orders":
                 posix.close(writer)
                 posix.setpgid(0, 0)
                 _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+                if random:
+                    random[0].setstate(random[1])
                 return orders
             if request == b"\0":
                 posix.write(writer, child.to_bytes(4, "little"))
@@ -144,13 +225,14 @@ def serve_forks(orders_path: str, requests: str, replies: str) -> "Orders":
 
 
 def jitter(seed: int, kept: "List[bytes]") -> None:
+    """Leaves holes in the heap: allocates 48 blocks of up to 8 KB, and keeps about a quarter of them."""
     draws = [mix(seed + index) for index in range(48)]
     blocks = [bytes(1 + (draw >> 8) % (64 << draw % 8)) for draw in draws]
     kept.extend(block for block, draw in zip(blocks, draws) if draw >> 62 == 0)
 
 
 def can_skip_shutdown() -> bool:
-    """Not while threads have work to do, or temporary files would be left behind."""
+    """Shutdown must run if it has threads to wait for, or may have temporary files to remove."""
     used_tempfile = getattr(sys.modules.get("tempfile"), "_name_sequence", None)
     return _thread._count() == 0 and used_tempfile is None
 
@@ -193,7 +275,7 @@ def run(setup: "Orders") -> None:
             break
         if orders["jitter"]:
             jitter(mix(orders["jitter"]) + 64 * orders["steps"][done], kept)
-        exec(script.code(orders["steps"][done]), script.globals)
+        script.run(orders["steps"][done])
         done += 1
     if not orders["shutdown"] and can_skip_shutdown():
         exit_at_once()
