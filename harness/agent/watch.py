@@ -1,6 +1,6 @@
 """The agent's hooks into a running script: pauses between its lines, and a log of its imports.
 
-Both report to the supervisor in tab-separated lines.
+Both report to the supervisor by appending tab-separated lines to a file.
 """
 
 import _thread
@@ -17,6 +17,32 @@ if TYPE_CHECKING:
     Note = Callable[[str], None]
 
 
+WRITES_CELLS_BACK = sys.version_info < (3, 11)
+
+
+class CellRefresher:
+    """Keeps a trace function from undoing what other threads assign to closure variables.
+
+    Before 3.11, the interpreter copies a frame's variables to `f_locals` before it calls a trace
+    function, and copies them back afterwards. Reading `f_locals` makes the copy anew, but if Python code
+    did so, another thread could still run before the trace function returned. So the trace function
+    holds this object in a local variable. Its finalizer runs after the return and consists of built-in
+    functions alone, during which the interpreter does not switch threads.
+    """
+
+    __slots__ = ("__del__",)
+
+    def __init__(self, frame: "FrameType") -> None:
+        bind: "Any" = type(self.__init__)  # type: ignore[misc]
+        self.__del__ = bind(frame.__getattribute__, "f_locals")
+
+
+def protect_cells(frame: "FrameType") -> "Optional[CellRefresher]":
+    """Returns what a trace function must hold until it returns."""
+    code = frame.f_code
+    return CellRefresher(frame) if code.co_freevars or code.co_cellvars else None
+
+
 class LinePauses:
     """Pauses threads before lines of the script, and of the modules beside it or in the working folder."""
 
@@ -25,16 +51,19 @@ class LinePauses:
     ) -> None:
         self.scatter = orders["scatter"]
         self.listed = {tuple(site): micros for *site, micros in orders["delays"]}
+        # The microseconds of pausing that this trial has left.
         self.budget: int = orders["budget"]
         self.script = script
         self.note = note
         self.mix = mix
         self.main_thread = _thread.get_ident()
         self.visits: "Dict[Tuple[str, int, bool], int]" = {}
+        # The name by which plans know each file, or None for a file whose lines get no pauses.
         self.modules: "Dict[str, Optional[str]]" = {script.file: ""}
         self.reaches_threads = False
 
     def on_call(self, frame: "FrameType", event: str, argument: object) -> "Any":
+        _held = WRITES_CELLS_BACK and protect_cells(frame)
         if not self.reaches_threads:
             # `threading` may only be imported later, and the agent must not import it.
             settrace = getattr(sys.modules.get("threading"), "settrace", None)
@@ -51,6 +80,7 @@ class LinePauses:
         return None if self.modules[file] is None or self.budget <= 0 else self.on_line
 
     def on_line(self, frame: "FrameType", event: str, argument: object) -> "Any":
+        _held = WRITES_CELLS_BACK and protect_cells(frame)
         if self.budget <= 0:
             return None
         if event == "line":
@@ -69,7 +99,7 @@ class LinePauses:
         return self.on_line
 
     def scattered(self, site: "Tuple[str, int, bool]", visit: int) -> int:
-        """The same draw as the shim makes for calls."""
+        """The microseconds of a random pause, or 0. The shim draws its pauses at calls in the same way."""
         scatter = self.scatter
         if not scatter or (visit > 1 and not scatter["later"]):
             return 0
@@ -78,6 +108,7 @@ class LinePauses:
         if draw & 0xFFFF >= scatter["share"]:
             return 0
         draw = self.mix(draw ^ visit)
+        # Later visits pause ever more rarely, so that a hot loop does not use up the budget.
         if scatter["later"] and (draw >> 8) % (visit + 1):
             return 0
         return int(scatter["micros"] >> draw % 4)
@@ -105,6 +136,6 @@ class ImportLog:
 def install(orders: "Dict[str, Any]", script: "Script", note: "Note", mix: "Callable[[int], int]") -> None:
     if orders["imports"]:
         sys.meta_path.insert(0, ImportLog(note))
-    # A debugger's or a coverage tool's hook stays.
+    # A thread has only one trace function, so a debugger's or a coverage tool's is left in place.
     if (orders["scatter"] or orders["delays"]) and sys.gettrace() is None:
         sys.settrace(LinePauses(orders, script, note, mix).on_call)
