@@ -15,9 +15,13 @@ if TYPE_CHECKING:
     from agent import Script
 
     Note = Callable[[str], None]
+    Site = Tuple[str, int, bool]
 
 
 WRITES_CELLS_BACK = sys.version_info < (3, 11)
+# A site is a module, a line and whether the thread is the main one. This one stands for the first line of
+# local code that each new thread runs, and its visits count those threads.
+THREAD_START = ("", 0, False)
 
 
 class CellRefresher:
@@ -50,14 +54,21 @@ class LinePauses:
         self, orders: "Dict[str, Any]", script: "Script", note: "Note", mix: "Callable[[int], int]"
     ) -> None:
         self.scatter = orders["scatter"]
-        self.listed = {tuple(site): micros for *site, micros in orders["delays"]}
+        self.listed: "Dict[Tuple[Site, Optional[int]], int]" = {
+            ((module, line, main) if line else THREAD_START, visit): micros
+            for module, line, main, visit, micros in orders["delays"]
+        }
+        self.holds_threads = any(site == THREAD_START for site, _ in self.listed)
+        # The identifier of a thread that has ended is used again, but its local data is not.
+        self.this_thread = _thread._local()
+        self.last_hold_ends = 0
         # The microseconds of pausing that this trial has left.
         self.budget: int = orders["budget"]
         self.script = script
         self.note = note
         self.mix = mix
         self.main_thread = _thread.get_ident()
-        self.visits: "Dict[Tuple[str, int, bool], int]" = {}
+        self.visits: "Dict[Site, int]" = {}
         # The name by which plans know each file, or None for a file whose lines get no pauses.
         self.modules: "Dict[str, Optional[str]]" = {script.file: ""}
         self.reaches_threads = False
@@ -83,22 +94,38 @@ class LinePauses:
         _held = WRITES_CELLS_BACK and protect_cells(frame)
         if self.budget <= 0:
             return None
-        if event == "line":
-            module = self.modules[frame.f_code.co_filename] or ""
-            site = (module, frame.f_lineno, _thread.get_ident() == self.main_thread)
+        # An empty module reports line 0, which is not a place in it.
+        if event == "line" and frame.f_lineno:
+            is_main = _thread.get_ident() == self.main_thread
+            if self.holds_threads and not is_main and not hasattr(self.this_thread, "has_begun"):
+                self.this_thread.has_begun = True
+                self.hold_new_thread()
+            site = (self.modules[frame.f_code.co_filename] or "", frame.f_lineno, is_main)
             visit = self.visits[site] = self.visits.get(site, 0) + 1
-            micros = (
-                self.listed.get((*site, visit))
-                or self.listed.get((*site, None))
-                or self.scattered(site, visit)
-            )
-            if micros:
+            if micros := self.planned(site, visit) or self.scattered(site, visit):
                 self.budget -= micros
-                self.note("\t".join(map(str, ("pause", *site, visit, micros))))
-                time.sleep(micros / 1e6)
+                self.pause(site, visit, micros)
         return self.on_line
 
-    def scattered(self, site: "Tuple[str, int, bool]", visit: int) -> int:
+    def hold_new_thread(self) -> None:
+        visit = self.visits[THREAD_START] = self.visits.get(THREAD_START, 0) + 1
+        if micros := self.planned(THREAD_START, visit):
+            # Holds that overlap delay the trial only once, so a large pool does not use up the budget.
+            ends = time.monotonic_ns() // 1000 + micros
+            added = min(micros, max(0, ends - self.last_hold_ends))
+            self.last_hold_ends = max(self.last_hold_ends, ends)
+            self.budget -= added
+            self.pause(THREAD_START, visit, micros)
+
+    def pause(self, site: "Site", visit: int, micros: int) -> None:
+        self.note("\t".join(map(str, ("pause", *site, visit, micros))))
+        time.sleep(micros / 1e6)
+
+    def planned(self, site: "Site", visit: int) -> int:
+        """The microseconds of the pause that the plan lists for this visit or for all, or 0."""
+        return self.listed.get((site, visit)) or self.listed.get((site, None), 0)
+
+    def scattered(self, site: "Site", visit: int) -> int:
         """The microseconds of a random pause, or 0. The shim draws its pauses at calls in the same way."""
         scatter = self.scatter
         if not scatter or (visit > 1 and not scatter["later"]):
