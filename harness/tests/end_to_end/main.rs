@@ -1,5 +1,6 @@
 //! The real binary and the public interface, on real programs. One executable is quicker to link than many.
 
+mod agent;
 mod assumptions;
 mod bisect;
 mod causes;
@@ -7,6 +8,7 @@ mod causes_environment;
 mod check;
 mod compare;
 mod doctor;
+mod failures;
 mod hostile;
 mod library;
 mod manual;
