@@ -13,7 +13,10 @@ pub fn failure(raised: Raised, ending: String, target: &Target, plan: &Plan) -> 
     // Frames that may be another thread's would give one bug a new signature each time.
     let readable = Some(&raised).filter(|raised| !raised.is_interleaved);
     let place = readable.map(|raised| raised.place(|frame| script_line(frame, target, plan)));
-    let detail = readable.and_then(|raised| module_line(raised, target)).map(detail::of_python_line);
+    let detail = match readable {
+        Some(raised) => module_line(raised, target).map(detail::of_python_line),
+        None => Some(raised.name.clone()),
+    };
     Failure {
         signature: Signature { kind: Kind::Exception, ending, place, detail },
         last_words: Some(raised.text()),

@@ -19,7 +19,8 @@ pub struct Signature {
     pub place: Option<String>,
     /// Tells apart unrelated failures in one place: the condition of an assertion, the type of a C++
     /// exception, or the statement that raised a Python exception. It holds no address, line number or
-    /// run-time value, and is absent when the output says nothing that is sure to repeat.
+    /// run-time value, and is absent when the output says nothing that is sure to repeat. For a Python
+    /// exception whose place is unknown, it is the exception's type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
 }
@@ -31,11 +32,22 @@ impl Signature {
 
     /// Whether nothing that is known of the two tells them apart.
     pub fn matches(&self, other: &Self) -> bool {
+        if self.kind == Kind::Exception && self.lacks_stack()
+            || other.kind == Kind::Exception && other.lacks_stack()
+        {
+            return (self.kind, &self.ending, self.exception_type())
+                == (other.kind, &other.ending, other.exception_type());
+        }
         let details_differ = self.detail.as_ref().zip(other.detail.as_ref()).is_some_and(|(a, b)| a != b);
         let is_same_place = self.kind == other.kind && self.comparable_place() == other.comparable_place();
         self.ending == other.ending
             && !details_differ
             && (is_same_place || self.could_be(other) || other.could_be(self))
+    }
+
+    /// The type of a Python exception, with which its place begins.
+    fn exception_type(&self) -> Option<&str> {
+        self.place.as_deref().or(self.detail.as_deref())?.split(": ").next()
     }
 
     /// An older stored signature names one side of a data race in its place, where either side may be.
@@ -45,10 +57,8 @@ impl Signature {
 
     /// Whether `self` has no stack, and might have been `traced` if the trial had been traced.
     ///
-    /// An exit or a hang may come from a child's crash that nobody saw. An exception cannot, because it is
-    /// read from the output.
+    /// An exit or a hang may come from a child's crash that nobody saw.
     fn could_be(&self, traced: &Self) -> bool {
-        self.lacks_stack()
-            && (self.kind == traced.kind || traced.kind == Kind::Crash && self.kind != Kind::Exception)
+        self.lacks_stack() && (self.kind == traced.kind || traced.kind == Kind::Crash)
     }
 }

@@ -52,14 +52,19 @@ pub fn all(stderr: &str) -> Vec<(Origin, Raised)> {
     let is_header = |line: &str| line.ends_with(HEADER) && !line.starts_with("    ");
     // A thread announces its traceback first, and other output may come between the two.
     let mut announced = 0_usize;
+    // Whether a traceback has begun and its last line has not come yet.
+    let mut is_unfinished = false;
     for (at, line) in lines.iter().enumerate() {
         announced += line.matches(THREAD).count();
         if !is_header(line) {
+            is_unfinished &= !is_exception_line(line);
             continue;
         }
         let margin = if line.contains("Exception Group") { "  | " } else { "" };
         let rest = lines[at + 1..].iter().map(|line| line.strip_prefix(margin).unwrap_or(line));
-        let Some(raised) = parse(rest) else { continue };
+        let begins_within_another = std::mem::replace(&mut is_unfinished, margin.is_empty());
+        let Some(mut raised) = parse(rest) else { continue };
+        raised.is_interleaved |= begins_within_another;
         let before = |back: usize| at.checked_sub(back).map_or("", |at| lines[at]);
         let cause = found.pop_if(|_| before(2).contains("above exception"));
         // A program that catches an exception may log it under the same words, but without this frame.

@@ -38,6 +38,17 @@ fn interleaved_tracebacks_match_the_plain_one() {
 }
 
 #[test]
+fn interleaved_tracebacks_do_not_match_an_exception_of_another_type() {
+    let (frames, last_line) = TRACEBACK.split_at(TRACEBACK.find("KeyError").unwrap());
+    let stray = "  File \"/a/other.py\", line 2, in work\n";
+    let mixed = exit(1, &format!("{frames}{frames}{stray}{last_line}{last_line}")).signature;
+    let same = exit(1, TRACEBACK).signature;
+    let other = exit(1, &TRACEBACK.replace("KeyError", "NameError")).signature;
+    assert!(mixed.matches(&same) && same.matches(&mixed));
+    assert!(!mixed.matches(&other) && !other.matches(&mixed));
+}
+
+#[test]
 fn a_logged_or_unraisable_exception_is_no_failure() {
     let mut triage = Triage::default();
     let logged = format!("ERROR:root:Exception in thread worker:\n{TRACEBACK}");
