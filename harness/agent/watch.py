@@ -1,6 +1,6 @@
 """The agent's hooks into a running script: pauses between its lines, and a log of its imports.
 
-Both report to the supervisor in tab-separated lines.
+Both report to the supervisor by appending tab-separated lines to a file.
 """
 
 import _thread
@@ -15,6 +15,36 @@ if TYPE_CHECKING:
     from agent import Script
 
     Note = Callable[[str], None]
+    Site = Tuple[str, int, bool]
+
+
+WRITES_CELLS_BACK = sys.version_info < (3, 11)
+# A site is a module, a line and whether the thread is the main one. This one stands for the first line of
+# local code that each new thread runs, and its visits count those threads.
+THREAD_START = ("", 0, False)
+
+
+class CellRefresher:
+    """Keeps a trace function from undoing what other threads assign to closure variables.
+
+    Before 3.11, the interpreter copies a frame's variables to `f_locals` before it calls a trace
+    function, and copies them back afterwards. Reading `f_locals` makes the copy anew, but if Python code
+    did so, another thread could still run before the trace function returned. So the trace function
+    holds this object in a local variable. Its finalizer runs after the return and consists of built-in
+    functions alone, during which the interpreter does not switch threads.
+    """
+
+    __slots__ = ("__del__",)
+
+    def __init__(self, frame: "FrameType") -> None:
+        bind: "Any" = type(self.__init__)  # type: ignore[misc]
+        self.__del__ = bind(frame.__getattribute__, "f_locals")
+
+
+def protect_cells(frame: "FrameType") -> "Optional[CellRefresher]":
+    """Returns what a trace function must hold until it returns."""
+    code = frame.f_code
+    return CellRefresher(frame) if code.co_freevars or code.co_cellvars else None
 
 
 class LinePauses:
@@ -24,17 +54,27 @@ class LinePauses:
         self, orders: "Dict[str, Any]", script: "Script", note: "Note", mix: "Callable[[int], int]"
     ) -> None:
         self.scatter = orders["scatter"]
-        self.listed = {tuple(site): micros for *site, micros in orders["delays"]}
+        self.listed: "Dict[Tuple[Site, Optional[int]], int]" = {
+            ((module, line, main) if line else THREAD_START, visit): micros
+            for module, line, main, visit, micros in orders["delays"]
+        }
+        self.holds_threads = any(site == THREAD_START for site, _ in self.listed)
+        # The identifier of a thread that has ended is used again, but its local data is not.
+        self.this_thread = _thread._local()
+        self.last_hold_ends = 0
+        # The microseconds of pausing that this trial has left.
         self.budget: int = orders["budget"]
         self.script = script
         self.note = note
         self.mix = mix
         self.main_thread = _thread.get_ident()
-        self.visits: "Dict[Tuple[str, int, bool], int]" = {}
+        self.visits: "Dict[Site, int]" = {}
+        # The name by which plans know each file, or None for a file whose lines get no pauses.
         self.modules: "Dict[str, Optional[str]]" = {script.file: ""}
         self.reaches_threads = False
 
     def on_call(self, frame: "FrameType", event: str, argument: object) -> "Any":
+        _held = WRITES_CELLS_BACK and protect_cells(frame)
         if not self.reaches_threads:
             # `threading` may only be imported later, and the agent must not import it.
             settrace = getattr(sys.modules.get("threading"), "settrace", None)
@@ -51,25 +91,42 @@ class LinePauses:
         return None if self.modules[file] is None or self.budget <= 0 else self.on_line
 
     def on_line(self, frame: "FrameType", event: str, argument: object) -> "Any":
+        _held = WRITES_CELLS_BACK and protect_cells(frame)
         if self.budget <= 0:
             return None
-        if event == "line":
-            module = self.modules[frame.f_code.co_filename] or ""
-            site = (module, frame.f_lineno, _thread.get_ident() == self.main_thread)
+        # An empty module reports line 0, which is not a place in it.
+        if event == "line" and frame.f_lineno:
+            is_main = _thread.get_ident() == self.main_thread
+            if self.holds_threads and not is_main and not hasattr(self.this_thread, "has_begun"):
+                self.this_thread.has_begun = True
+                self.hold_new_thread()
+            site = (self.modules[frame.f_code.co_filename] or "", frame.f_lineno, is_main)
             visit = self.visits[site] = self.visits.get(site, 0) + 1
-            micros = (
-                self.listed.get((*site, visit))
-                or self.listed.get((*site, None))
-                or self.scattered(site, visit)
-            )
-            if micros:
+            if micros := self.planned(site, visit) or self.scattered(site, visit):
                 self.budget -= micros
-                self.note("\t".join(map(str, ("pause", *site, visit, micros))))
-                time.sleep(micros / 1e6)
+                self.pause(site, visit, micros)
         return self.on_line
 
-    def scattered(self, site: "Tuple[str, int, bool]", visit: int) -> int:
-        """The same draw as the shim makes for calls."""
+    def hold_new_thread(self) -> None:
+        visit = self.visits[THREAD_START] = self.visits.get(THREAD_START, 0) + 1
+        if micros := self.planned(THREAD_START, visit):
+            # Holds that overlap delay the trial only once, so a large pool does not use up the budget.
+            ends = time.monotonic_ns() // 1000 + micros
+            added = min(micros, max(0, ends - self.last_hold_ends))
+            self.last_hold_ends = max(self.last_hold_ends, ends)
+            self.budget -= added
+            self.pause(THREAD_START, visit, micros)
+
+    def pause(self, site: "Site", visit: int, micros: int) -> None:
+        self.note("\t".join(map(str, ("pause", *site, visit, micros))))
+        time.sleep(micros / 1e6)
+
+    def planned(self, site: "Site", visit: int) -> int:
+        """The microseconds of the pause that the plan lists for this visit or for all, or 0."""
+        return self.listed.get((site, visit)) or self.listed.get((site, None), 0)
+
+    def scattered(self, site: "Site", visit: int) -> int:
+        """The microseconds of a random pause, or 0. The shim draws its pauses at calls in the same way."""
         scatter = self.scatter
         if not scatter or (visit > 1 and not scatter["later"]):
             return 0
@@ -78,6 +135,7 @@ class LinePauses:
         if draw & 0xFFFF >= scatter["share"]:
             return 0
         draw = self.mix(draw ^ visit)
+        # Later visits pause ever more rarely, so that a hot loop does not use up the budget.
         if scatter["later"] and (draw >> 8) % (visit + 1):
             return 0
         return int(scatter["micros"] >> draw % 4)
@@ -105,6 +163,6 @@ class ImportLog:
 def install(orders: "Dict[str, Any]", script: "Script", note: "Note", mix: "Callable[[int], int]") -> None:
     if orders["imports"]:
         sys.meta_path.insert(0, ImportLog(note))
-    # A debugger's or a coverage tool's hook stays.
+    # A thread has only one trace function, so a debugger's or a coverage tool's is left in place.
     if (orders["scatter"] or orders["delays"]) and sys.gettrace() is None:
         sys.settrace(LinePauses(orders, script, note, mix).on_call)

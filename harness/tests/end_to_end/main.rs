@@ -1,5 +1,6 @@
 //! The real binary and the public interface, on real programs. One executable is quicker to link than many.
 
+mod agent;
 mod assumptions;
 mod bisect;
 mod causes;
@@ -8,6 +9,7 @@ mod cgroup;
 mod check;
 mod compare;
 mod doctor;
+mod failures;
 mod hostile;
 mod late_threads;
 mod library;

@@ -8,13 +8,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::binary::{Binary, Bytes};
-use super::process::Mapping;
-use super::unwind::Pc;
-use super::{Frame, Process};
+use super::place::{Pc, Place};
+use super::process::{DELETED, Mapping, Process};
 
-const DELETED: &str = " (deleted)";
 const VDSO: &str = "[vdso]";
-/// A target that builds a library in every trial must not grow the cache for ever.
+/// A target that builds a library in every trial must not grow the cache for ever. Only files that appear
+/// in stacks are cached, so no other target comes near this.
 const MAX_FILES: usize = 512;
 
 /// The cache of parsed files.
@@ -31,14 +30,14 @@ enum Stamp {
         size: u64,
         modified: (i64, i64),
     },
-    /// Our own mapping keeps the inode's number from being reused.
+    /// A deleted file or a memfd. The cache keeps it mapped, so its inode's number cannot be reused.
     Unnamed {
         inode: u64,
     },
 }
 
 impl Files {
-    /// A view for one request, which checks each of the process's files once.
+    /// The modules of a process. The view checks once whether each file has changed, so it is short-lived.
     pub fn of<'p>(&mut self, process: &'p Process) -> Modules<'_, 'p> {
         Modules { files: self, process, checked: HashMap::new() }
     }
@@ -129,42 +128,6 @@ impl<'p> Modules<'_, 'p> {
         };
         Some(Place { path: &mapping.path, binary: loaded.map(|loaded| loaded.binary), offset, pc })
     }
-}
-
-/// A point in the code of a module.
-pub struct Place<'p> {
-    pub path: &'p Path,
-    pub binary: Option<Rc<Binary>>,
-    pub offset: u64,
-    pub pc: Pc,
-}
-
-impl Place<'_> {
-    pub fn frame(&self) -> Frame {
-        let instruction = self.pc.instruction(self.offset);
-        let module = module_name(self.path);
-        // These frames are bystanders, and their debug files are large and compressed.
-        let with_line = !super::frame::is_system(&module);
-        let source = self.binary.as_ref().map(|binary| binary.source(instruction, with_line));
-        let source = source.unwrap_or_default();
-        Frame {
-            module,
-            path: self.path.to_string_lossy().into_owned(),
-            offset: self.offset,
-            function: source.function,
-            function_offset: source.function_offset,
-            file: source.file,
-            line: source.line,
-            interrupted: self.pc == Pc::Interrupted,
-        }
-    }
-}
-
-pub fn module_name(path: &Path) -> String {
-    let path = path.to_string_lossy();
-    let path = path.strip_suffix(DELETED).unwrap_or(&path);
-    let file_name = || path.rsplit('/').next().unwrap_or(path);
-    path.strip_prefix("/memfd:").unwrap_or_else(file_name).into()
 }
 
 /// Whether `path`, from a memory map, is only a label that cannot be opened.

@@ -3,29 +3,29 @@
 
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
 use framehop::{FrameAddress, Unwinder as _};
+use serde::{Deserialize, Serialize};
 
-use super::files::{Modules, Place};
-use super::memory::{PAGE, USER_END};
-use super::{Frame, Process, Registers};
+use super::binary::PAGE;
+use super::files::Modules;
+use super::frame::Frame;
+use super::memory::USER_END;
+use super::place::{Pc, Place};
+use super::process::Process;
 
+/// The interpreter's frames get source lines only among this many innermost frames that are not the
+/// system's, which are those that a summary shows. Reading libpython's DWARF for all the others was most
+/// of the cost of a supervisor's first crash, and the Python stack says more than their lines would.
+const INTERPRETER_LINE_DEPTH: usize = 4;
+/// A stack that overflowed has many thousands of frames, so the walk needs an end. Inlined calls do not
+/// count. Triage recognizes a recursion by a stack of exactly this length.
 const MAX_FRAMES: usize = 64;
 
-/// How a frame's instruction pointer was obtained.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pc {
-    /// From the thread's registers.
-    Exact,
-    /// From the context that the kernel saved for a signal handler.
-    Interrupted,
-    /// From the stack. After a call that never returns, it may point into the next function.
-    Return,
-}
-
-impl Pc {
-    /// An address within the instruction that the frame is executing.
-    pub fn instruction(self, address: u64) -> u64 {
-        address.saturating_sub(u64::from(self == Self::Return))
-    }
+/// The registers that unwinding starts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
 }
 
 #[derive(Default)]
@@ -43,8 +43,8 @@ impl Unwinder {
         mut read: impl FnMut(u64) -> Option<u64>,
     ) -> Vec<Frame> {
         let process = modules.process;
-        let mut frames = Vec::new();
-        // Trampolines take a turn without adding a frame.
+        let (mut frames, mut depth, mut past_system) = (Vec::<Frame>::new(), 0, 0);
+        // A signal trampoline takes a turn of this loop without adding a frame.
         for _ in 0..2 * MAX_FRAMES {
             if is_trampoline(process, registers.ip) {
                 let Some(saved) = signal_context(registers.sp, &mut read) else {
@@ -54,12 +54,14 @@ impl Unwinder {
                 continue;
             }
             let place = modules.place(registers.ip, pc);
-            frames.push(match &place {
-                Some(place) => place.frame(),
+            match &place {
+                Some(place) => frames.extend(place.frames(past_system < INTERPRETER_LINE_DEPTH)),
                 None if pc == Pc::Return => break,
-                None => Frame { interrupted: pc == Pc::Interrupted, ..Frame::default() },
-            });
-            if frames.len() == MAX_FRAMES || !(PAGE..USER_END).contains(&registers.sp) {
+                None => frames.push(Frame { interrupted: pc == Pc::Interrupted, ..Frame::default() }),
+            }
+            depth += 1;
+            past_system += usize::from(frames.last().is_some_and(|frame| !frame.is_system()));
+            if depth == MAX_FRAMES || !(PAGE..USER_END).contains(&registers.sp) {
                 break;
             }
             let has_rules = frames.last().is_some_and(|f| f.function_offset.is_some());
