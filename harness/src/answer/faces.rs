@@ -4,7 +4,7 @@
 //! small repro that is the same for both is not enough.
 
 use super::{Answer, as_found};
-use crate::diagnose::{Effort, Inquiry};
+use crate::diagnose::{Cause, Diagnosis, Effort, Inquiry};
 use crate::engine::{Engine, Halt};
 use crate::findings::Finding;
 use crate::plan::Factor;
@@ -27,6 +27,13 @@ pub fn recognize(
     }
     let subject = as_found(engine, finding);
     let test = |engine: &mut Engine| {
+        if answers.iter().any(|answer| answer.diagnosis.causes.iter().any(Cause::is_root)) {
+            let mut observed = Diagnosis::default();
+            Inquiry::new(engine, &subject, Effort::Observe).diagnose(&mut observed)?;
+            if let Some(same) = answers.iter().position(|answer| shares_root(&answer.diagnosis, &observed)) {
+                return Ok(Some(same));
+            }
+        }
         let mut inquiry = Inquiry::new(engine, &subject, Effort::Experiment);
         for (at, Answer { diagnosis, .. }) in answers.iter().enumerate() {
             let is_same = match (&diagnosis.cure, &diagnosis.heap) {
@@ -57,12 +64,7 @@ pub fn is_evident(answer: &Answer, finding: &Finding) -> bool {
 
 /// For two findings that have both been shrunk and diagnosed.
 pub fn are_one_bug(ours: &Answer, theirs: &Answer) -> bool {
-    let root = |answer: &Answer| {
-        answer.diagnosis.causes.iter().find(|it| it.is_root()).map(|it| (it.kind, it.summary.clone()))
-    };
-    if let (Some(ours), Some(theirs)) = (root(ours), root(theirs))
-        && ours == theirs
-    {
+    if shares_root(&ours.diagnosis, &theirs.diagnosis) {
         return true;
     } else if let (Some(ours), Some(theirs)) = (&ours.diagnosis.heap, &theirs.diagnosis.heap) {
         return is_same_block(ours, theirs);
@@ -75,6 +77,10 @@ pub fn are_one_bug(ours: &Answer, theirs: &Answer) -> bool {
     let shares_order = (&ours.plan.order, &ours.plan.cut) == (&theirs.plan.order, &theirs.plan.cut);
     both_need(Factor::Timing) && (shares_pause || shows(ours, theirs) || shows(theirs, ours))
         || both_need(Factor::Order) && shares_order
+}
+
+fn shares_root(ours: &Diagnosis, theirs: &Diagnosis) -> bool {
+    ours.causes.iter().any(|ours| theirs.causes.iter().any(|theirs| ours.is_same_root(theirs)))
 }
 
 /// A pause after a thread's creation helps nearly every race, and so says nothing of which it is.

@@ -50,9 +50,9 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     run: run::Run,
-    /// Say on standard error why each batch of trials is run
-    #[arg(long, short, global = true, display_order = 900)]
-    verbose: bool,
+    /// Say on standard error why each batch of trials is run; twice, also each plan that shrinking keeps
+    #[arg(long, short, global = true, action = clap::ArgAction::Count, display_order = 900)]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -186,10 +186,12 @@ impl Exit {
 pub fn main() -> ExitCode {
     crate::exec::now();
     let cli = Cli::parse();
-    if cli.verbose {
+    if cli.verbose > 0 {
+        let level = if cli.verbose > 1 { tracing::Level::DEBUG } else { tracing::Level::INFO };
         let timer = tracing_subscriber::fmt::time::uptime();
         tracing_subscriber::fmt()
             .with_writer(std::io::stderr)
+            .with_max_level(level)
             .with_timer(timer)
             .with_target(false)
             .with_level(false)

@@ -72,8 +72,8 @@ fn shows_as_written(
 ) -> Result<bool, Halt> {
     const MOST_ROUNDS: u64 = 400;
     let (written, signature) = (plan.in_written_order(), finding.signature().clone());
-    // Where pauses or threads play no part, a few runs are enough to show that the order decides.
-    let is_steady = !engine.domain().concurrent;
+    // Where threads play no part, as when libraries clash, a few runs are enough to show that the order decides.
+    let is_steady = !engine.domain().concurrent || shows_clash(&finding.example);
     let is_settled = |arms: &[Outcomes]| {
         let [moved, written] = [0, 1].map(|arm| arms[arm].of(&signature));
         let always_fails = is_steady && moved.failures >= REPEATS && moved.passes() == 0;

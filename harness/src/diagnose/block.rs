@@ -7,7 +7,7 @@ use super::Subject;
 use crate::engine::{Batch, Engine, Halt, Purpose};
 use crate::exec::{HeapFault, Misuse};
 use crate::plan::alloc::{Alloc, Guard, Heap, PythonMalloc, Sample};
-use crate::plan::{Factor, Family, Plan};
+use crate::plan::{Factor, Plan};
 use crate::triage::{Failure, telling_frames};
 
 /// A site's key has no more bits than an offset within a page.
@@ -181,7 +181,7 @@ impl Search<'_, '_> {
     }
 
     fn with_heap(&self, plan: &Plan, heap: Heap) -> Plan {
-        let python = (self.engine.domain().family != Family::Libraries).then_some(PythonMalloc::Malloc);
+        let python = self.engine.domain().python_takes_malloc.then_some(PythonMalloc::Malloc);
         plan.changed(|changed| {
             changed.alloc = Alloc { python, heap: Some(heap), ..Alloc::default() };
             changed.onset = self.first_step(plan);

@@ -243,7 +243,7 @@ impl Inquiry<'_, '_> {
 fn varied(plan: &Plan, round: u64, domain: &Domain, rng: &mut Rng) -> Plan {
     plan.changed(|plan| {
         if round % 2 == 1 {
-            plan.alloc = Alloc::harsh(round as usize / 2, domain.family);
+            plan.alloc = Alloc::harsh(round as usize / 2, domain);
         }
         if !round.is_multiple_of(3) && domain.can.fix_layout {
             Factor::Layout.definition().sample(plan, domain, rng);

@@ -10,9 +10,14 @@ use crate::minimize::Candidate;
 use crate::plan::{Factor, Plan};
 use crate::target::Target;
 use crate::triage::{Failure, Signature};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
+
+/// A setting is shown to decide a failure by making it certain, which takes too many runs to tell from a
+/// rate above these. Below them, it takes too many to find the setting.
+const TESTABLE_RATES: Range<f64> = 0.02..0.8;
 
 /// A failure, and a program and a plan that show it.
 #[derive(Clone)]
@@ -178,7 +183,7 @@ impl<'i, 'a> Inquiry<'i, 'a> {
             return Ok(None);
         } else if candidate.plan.has(factor) {
             return Ok(Some(candidate.plan.clone()));
-        } else if !(0.02..1.0).contains(rate) || !can_matter {
+        } else if !TESTABLE_RATES.contains(rate) || !can_matter {
             return Ok(None);
         }
         let (mut rng, runs) = (self.engine.new_rng(), self.subject.runs_to_see(1e-3));

@@ -18,6 +18,8 @@ pub use inquiry::{Diagnosis, Effort, Inquiry, Subject, hazards};
 pub use linking::fuzz_loader_log;
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -56,6 +58,9 @@ pub struct Cause {
     pub evidence: Vec<String>,
     #[serde(default)]
     pub advice: String,
+    /// The files that are at fault, where two failures that name the same ones are one bug whichever came first.
+    #[serde(skip)]
+    files: BTreeSet<PathBuf>,
 }
 
 impl Cause {
@@ -69,8 +74,21 @@ impl Cause {
         self.confirmed && !may_be_effect
     }
 
+    pub fn is_same_root(&self, other: &Self) -> bool {
+        let names_the_same =
+            self.summary == other.summary || !self.files.is_empty() && self.files == other.files;
+        self.is_root() && other.is_root() && self.kind == other.kind && names_the_same
+    }
+
     fn suspected(kind: CauseKind, summary: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self { kind, confirmed: false, summary: summary.into(), evidence: Vec::new(), advice: advice.into() }
+        Self {
+            kind,
+            confirmed: false,
+            summary: summary.into(),
+            evidence: Vec::new(),
+            advice: advice.into(),
+            files: BTreeSet::new(),
+        }
     }
 
     fn confirmed_if(self, confirmed: bool) -> Self {

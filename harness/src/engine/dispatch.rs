@@ -159,6 +159,7 @@ impl Engine<'_> {
         }
         let trial = Trial { job, purpose, turn: Turn { number, ended_below }, request, verdict, outcome };
         self.learn_from(&trial);
+        self.note_unraisable(purpose);
         self.count_voids(&trial)?;
         Ok(trial)
     }
@@ -188,6 +189,16 @@ impl Engine<'_> {
             if *purpose == Purpose::AsWritten || is_first {
                 self.known.typical = blend(self.known.typical);
             }
+        }
+    }
+
+    /// An exception that Python prints and ignores is no failure, but the user should know. One that only
+    /// a cut of the script raises says nothing of the user's.
+    fn note_unraisable(&mut self, purpose: Purpose) {
+        for raised in self.triage.take_unraisable().into_iter().filter(|_| purpose == Purpose::AsWritten) {
+            let place =
+                raised.frames.first().map(|frame| format!(" in {}", frame.function)).unwrap_or_default();
+            self.note(format!("Python ignored {}{place}, which does not count as a failure", raised.name));
         }
     }
 

@@ -219,9 +219,9 @@ impl<'a> Engine<'a> {
         &self.timeouts
     }
 
-    /// False until the first trial has been launched, even if earlier ones were read from a log.
-    pub fn has_run_target(&self) -> bool {
-        self.launches > 0
+    /// The trials that this engine has launched, without any that were read from a log.
+    pub fn launches(&self) -> u64 {
+        self.launches
     }
 
     pub fn is_serial(&self) -> bool {

@@ -4,10 +4,11 @@
 //! finds the instructions at which they meet.
 
 use super::trial::{Purpose, Trial};
-use super::{Engine, Halt};
-use crate::exec::{Probe, Request};
+use super::{Batch, Engine, Halt};
+use crate::exec::{End, Probe, Request, Void};
 use crate::plan::site::Role;
 use crate::plan::{Domain, Factor, Plan};
+use std::ops::ControlFlow;
 
 /// Which of these runs have been made.
 #[derive(Default)]
@@ -20,7 +21,11 @@ impl Scouted {
     pub fn record(&mut self, trial: &Trial) {
         match trial.request.probe {
             Probe::Sites => self.has_sites |= trial.failed().is_some(),
-            Probe::Survey { lead, .. } if !self.surveys.contains(&lead) => self.surveys.push(lead),
+            Probe::Survey { lead, .. }
+                if !self.surveys.contains(&lead) && trial.outcome.end != End::Void(Void::Cancelled) =>
+            {
+                self.surveys.push(lead)
+            }
             _ => {}
         }
     }
@@ -58,16 +63,26 @@ impl Engine<'_> {
 
     /// Surveys what `base` runs, with each role in the lead once.
     pub fn survey(&mut self, base: &Request) -> Result<(), Halt> {
-        [Role::Spawned, Role::Main].into_iter().try_for_each(|lead| self.survey_with(base, lead))
+        self.survey_with(base, &[Role::Spawned, Role::Main])
     }
 
-    fn survey_with(&mut self, base: &Request, lead: Role) -> Result<(), Halt> {
-        let domain = self.domain_of(self.variant_of(base));
-        if is_worth_a_survey(&domain) {
-            let request = survey(base, &domain, lead, 0);
-            self.inspect("find the instructions at which threads meet", request)?;
+    fn survey_with(&mut self, base: &Request, leads: &[Role]) -> Result<(), Halt> {
+        if !is_worth_a_survey(&self.domain_of(self.variant_of(base))) {
+            return Ok(());
         }
-        Ok(())
+        self.series(
+            Batch::new(Purpose::Setup, "find the instructions at which threads meet")
+                .at_most(leads.len() as u64),
+            |number, engine| {
+                survey(
+                    base,
+                    &engine.domain_of(engine.variant_of(base)),
+                    leads[number as usize % leads.len()],
+                    0,
+                )
+            },
+            |_, _| ControlFlow::Continue(()),
+        )
     }
 
     /// Scouts the original, unless that has been done.
@@ -78,11 +93,10 @@ impl Engine<'_> {
     /// Makes the surveys of the original that are still missing.
     pub fn ensure_surveyed(&mut self) -> Result<(), Halt> {
         self.ensure_scouted()?;
-        for lead in [Role::Spawned, Role::Main] {
-            if !self.scouted.surveys.contains(&lead) {
-                self.survey_with(&Request::default(), lead)?;
-            }
-        }
-        Ok(())
+        let missing: Vec<_> = [Role::Spawned, Role::Main]
+            .into_iter()
+            .filter(|lead| !self.scouted.surveys.contains(lead))
+            .collect();
+        self.survey_with(&Request::default(), &missing)
     }
 }

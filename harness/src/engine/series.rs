@@ -152,8 +152,10 @@ impl Engine<'_> {
         let (least, until) = (batch.patience.0, self.now().saturating_add(batch.patience.1));
         loop {
             while let Some(job) = self.idle_job().filter(|&job| job < jobs) {
-                // A void trial is made up for, but not without end.
-                let counted = progress.launched - progress.voids.min(batch.most);
+                // A void trial is made up for, but not without end. A trial that only looks has no verdict to lose.
+                let made_up =
+                    if batch.purpose == Purpose::Setup { 0 } else { progress.voids.min(batch.most) };
+                let counted = progress.launched - made_up;
                 let is_wanted = counted < batch.most && (counted < least || self.now() < until);
                 let Some(request) = is_wanted.then(|| policy.next(progress.launched, job, self)).flatten()
                 else {

@@ -142,8 +142,9 @@ impl Finding {
         };
         let module = telling_frames(failure.frames()).next().filter(|_| failure.kind() == Kind::Crash);
         let module = module.and_then(|frame| frame.module.split('.').next()).unwrap_or_default();
-        let Signature { ending, place, .. } = self.signature();
-        let digest = Sha256::digest(format!("{ending}\n{}", place.as_deref().unwrap_or("?")));
+        let Signature { ending, place, detail, .. } = self.signature();
+        let detail = detail.as_ref().map(|detail| format!("\n{detail}")).unwrap_or_default();
+        let digest = Sha256::digest(format!("{ending}\n{}{detail}", place.as_deref().unwrap_or("?")));
         let words = [what, module]
             .map(|word| word.chars().filter(char::is_ascii_alphanumeric).take(24).collect::<String>());
         let words: String =

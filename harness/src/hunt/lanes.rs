@@ -20,6 +20,8 @@ const LEAST_STARTS: u64 = 100;
 const LEAST_CHARGE: Duration = Duration::from_millis(5);
 /// A snapshot serves until its forks have taken this many times what it took to make.
 const PAYBACK: u32 = 8;
+/// A start of an interpreter that imports nothing takes about this long.
+const SLOW: Duration = Duration::from_millis(30);
 /// The share of varied starts that stay near the plan of a failure that has yet to be confirmed.
 const NEARBY: f64 = 0.2;
 
@@ -43,6 +45,7 @@ pub struct Lanes {
     rng: Rng,
     least_starts: u64,
     cold: bool,
+    ends_when_quiet: bool,
     prefers_as_written: bool,
     spent: [Duration; 3],
     /// What each job's trial was charged at its launch, since its true time comes later.
@@ -70,6 +73,7 @@ impl Lanes {
             rng: engine.new_rng(),
             least_starts: limits.iters.map_or(LEAST_STARTS, |iters| iters.min(LEAST_STARTS)),
             cold: limits.cold,
+            ends_when_quiet: limits.until_quiet,
             prefers_as_written: false,
             spent: Default::default(),
             advances: vec![(Lane::Fresh, Duration::ZERO); engine.jobs()],
@@ -156,7 +160,12 @@ impl Lanes {
         let total: Duration = self.spent.iter().sum();
         // A survey begins where the deep forks do.
         let has_late_threads = self.forks_are_concurrent[Lane::Deep as usize] || !self.has_deep_fork;
+        // Once there is an answer, a survey of a slow program would be most of the time that is left.
+        let is_dear = domain.known.typical > SLOW
+            && self.ends_when_quiet
+            && findings.iter().any(|it| it.status == Status::Confirmed);
         if is_varied
+            && !is_dear
             && !self.prefers_as_written
             && has_late_threads
             && scout::is_worth_a_survey(domain)

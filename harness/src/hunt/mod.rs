@@ -10,7 +10,7 @@ pub use counts::{Counts, Effect};
 
 use crate::confirm::{self, Effort};
 use crate::engine::{Engine, Halt, Phase, Purpose, Trial};
-use crate::exec::{Mode, Request};
+use crate::exec::{Mode, Probe, Request};
 use crate::findings::{Artefact, Finding, Findings, Status};
 use crate::stats::{LaunchOrder, Stopping};
 use lanes::Lanes;
@@ -244,6 +244,7 @@ impl Hunt {
     /// Lets the running trials end. Once the time is up, it waits only for a fresh start that is far
     /// behind its peers, since giving that up would hide a hang.
     fn drain(&mut self, engine: &mut Engine, until: Duration) -> Result<(), Halt> {
+        engine.cancel(|request| matches!(request.probe, Probe::Survey { .. }));
         while engine.is_busy() {
             let is_late = engine.now() >= until;
             if is_late {

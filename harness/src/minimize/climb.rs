@@ -13,30 +13,31 @@ use rand::RngExt;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// The climb ends when this many challengers in a row have brought nothing, and they have taken this
-/// long. With threads there are far more plans worth trying. Tuned on the specimens.
-const PATIENCE: (u32, Duration) = (24, Duration::from_millis(200));
-const PATIENCE_WITH_THREADS: (u32, Duration) = (60, Duration::from_millis(2000));
+/// The climb ends when this many runs in a row have brought nothing, and they have taken this long. For
+/// a race there are far more plans worth trying. Tuned on the specimens.
+const PATIENCE: (u64, Duration) = (16, Duration::from_millis(200));
+const PATIENCE_FOR_A_RACE: (u64, Duration) = (60, Duration::from_millis(2000));
 /// However quick they are.
-const MOST_CHALLENGERS: u32 = 600;
+const MOST_RUNS: u64 = 1000;
 /// A failure that no known plan brings back is waited for this long.
 const FOOTHOLD_TIME: Duration = Duration::from_secs(10);
 
 impl Minimizer {
-    /// Starts from plans that have failed, the simplest first. Returns whether the failure came back at all.
-    pub(super) fn climb(&mut self, engine: &mut Engine, known: &[Plan]) -> Result<bool, Halt> {
+    /// Starts from plans that have failed, the simplest first. It may stop at the rate `goal`. Returns
+    /// whether the failure came back at all.
+    pub(super) fn climb(&mut self, engine: &mut Engine, known: &[Plan], goal: f64) -> Result<bool, Halt> {
         // Pauses cost the most to shrink, so where nothing points at threads the plan is first tried without.
         let is_paused =
             |plan: &&Plan| plan.has(Factor::Timing) && plan.factors().len() > 1 && !self.is_racy(engine);
         let unpaused = known.first().filter(is_paused).map(|plan| plan.without(Factor::Timing));
         let mut queue: VecDeque<_> = unpaused.into_iter().chain(known.iter().cloned()).collect();
-        while !self.is_at_top() && self.challenge(engine, &mut queue, |_, _| None)?.is_some() {}
+        while !self.has_reached(goal) && self.challenge(engine, &mut queue, |_, _| None)?.is_some() {}
         if self.best.rate.failures == 0 && !self.find_foothold(engine, known, &mut queue)? {
             return Ok(false);
         }
-        if !self.is_at_top() && engine.domain().factors().next().is_some() {
+        if !self.has_reached(goal) && engine.domain().factors().next().is_some() {
             engine.ensure_surveyed()?;
-            self.explore(engine, known, queue)?;
+            self.explore(engine, known, queue, goal)?;
         }
         if !self.best.is_certain() {
             self.measure_rate(engine)?;
@@ -44,9 +45,9 @@ impl Minimizer {
         Ok(true)
     }
 
-    /// Listed pauses can be shrunk and named, so scattered ones are not the top.
-    fn is_at_top(&self) -> bool {
-        self.best.is_certain() && !self.plan().timing.is_scattered()
+    /// Listed pauses can be shrunk and named, so scattered ones are never the goal.
+    fn has_reached(&self, goal: f64) -> bool {
+        self.best.rate.failures > 0 && self.best.rate.rate() >= goal && !self.plan().timing.is_scattered()
     }
 
     fn explore(
@@ -54,18 +55,19 @@ impl Minimizer {
         engine: &mut Engine,
         known: &[Plan],
         mut queue: VecDeque<Plan>,
+        goal: f64,
     ) -> Result<(), Halt> {
-        let (least, time) = if self.is_racy(engine) { PATIENCE_WITH_THREADS } else { PATIENCE };
-        let (mut tried, mut since, mut rng) = (0, engine.now(), engine.new_rng());
-        while !self.is_at_top() {
+        let (least, time) = if self.is_racy(engine) { PATIENCE_FOR_A_RACE } else { PATIENCE };
+        let (mut since, mut rng) = ((engine.launches(), engine.now()), engine.new_rng());
+        while !self.has_reached(goal) {
             let best = self.best.candidate.clone();
             let leads = self.challenge(engine, &mut queue, |engine, domain| {
-                tried += 1;
-                let has_patience = tried <= least || tried <= MOST_CHALLENGERS && engine.now() < since + time;
+                let runs = engine.launches() - since.0;
+                let has_patience = runs < least || runs < MOST_RUNS && engine.now() < since.1 + time;
                 has_patience.then(|| challenger(&best, known, domain, &mut rng))
             })?;
             match leads {
-                Some(true) => (tried, since) = (0, engine.now()),
+                Some(true) => since = (engine.launches(), engine.now()),
                 Some(false) => {}
                 None => break,
             }

@@ -7,7 +7,7 @@ use super::candidate::Candidate;
 use crate::engine::{Arm, Batch, Engine, Halt, Outcomes, Purpose};
 use crate::plan::alloc::Alloc;
 use crate::plan::site::{Call, Point, Site};
-use crate::plan::timing::Delay;
+use crate::plan::timing::{Delay, Timing};
 use crate::plan::{Domain, Factor, Plan};
 use std::ops::ControlFlow;
 
@@ -15,8 +15,8 @@ use std::ops::ControlFlow;
 const HOLD_MICROS: u32 = 30_000;
 /// A cut is blamed once it has never passed and its parent has this often.
 const PASSES: u64 = 3;
-/// Enough for a parent that passes half of the time to get there.
-const MOST_ROUNDS: u64 = 10;
+/// By then the parent has either passed that often, or failed as often as not.
+const MOST_ROUNDS: u64 = 2 * PASSES;
 
 /// The plans that a correct cut should pass: no conditions, and a few harsh ones.
 pub fn all(domain: &Domain, failing: &Plan, holds_threads: bool) -> Vec<Plan> {
@@ -36,10 +36,16 @@ pub fn all(domain: &Domain, failing: &Plan, holds_threads: bool) -> Vec<Plan> {
         plans.extend([holding(starts), holding(at(Point::After(Call::ThreadCreate)))]);
     }
     if domain.varies(Factor::Alloc) && !failing.has(Factor::Alloc) {
-        plans.push(Plan { alloc: Alloc::harsh(0, domain.family), ..Plan::default() });
+        plans.push(Plan { alloc: Alloc::harsh(0, domain), ..Plan::default() });
     }
     plans.dedup();
     plans
+}
+
+/// A plan under which Python's threads hardly ever take turns, and so a race between them passes.
+pub fn calm(domain: &Domain) -> Option<Plan> {
+    (domain.has_agent() && domain.concurrent && domain.varies(Factor::Timing))
+        .then(|| Plan { timing: Timing::calm(), ..Plan::default() })
 }
 
 /// The controls under which `cut` always fails and `parent` does not.
@@ -64,8 +70,9 @@ pub fn broken(
     )?;
     let is_broken = |arms: &[Outcomes]| arms[0].any().passes() == 0 && arms[1].any().passes() >= PASSES;
     let is_settled = |arms: &[Outcomes]| {
-        let parent_fails_too = arms[1].trials() >= PASSES && arms[1].any().passes() == 0;
-        arms[0].any().passes() > 0 || parent_fails_too || is_broken(arms)
+        // Where the parent fails as often as not, a cut that always fails has only raised the rate.
+        let parent = arms[1].any();
+        arms[0].any().passes() > 0 || parent.failures >= parent.passes().max(1) || is_broken(arms)
     };
     let mut broken = Vec::new();
     for control in failed {

@@ -5,13 +5,14 @@
 //! stage run again, with care.
 
 use super::candidate::{Bug, Candidate};
-use super::controls;
 use super::listing::Listing;
 use super::prefix::Snapshots;
 use super::select::{Forking, Selection, Test, select};
+use super::{controls, is_check};
 use crate::engine::{Batch, Engine, Halt, Outcomes, Purpose};
 use crate::plan::{Factor, Plan, Rng};
 use crate::stats::{Decision, SequentialTest, Tally};
+use crate::target::StepKind;
 use crate::triage::{Failure, Kind, Signature};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -71,7 +72,7 @@ pub struct Minimizer {
     /// Dropping steps leaves all statements to the rewriter, and takes only imports and what follows the failure.
     pub(super) spares_statements: bool,
     /// The controls that some cut has broken. Every later cut must pass them.
-    guards: Vec<Plan>,
+    pub(super) guards: Vec<Plan>,
     snapshots: Snapshots,
 }
 
@@ -99,13 +100,17 @@ impl Minimizer {
         outcomes.tally(|failure| self.bug.is_shown_by(candidate, failure))
     }
 
-    /// Whether there is any sign that the schedule decides the failure.
+    /// Whether there is any sign that the schedule decides the failure. An exception does not say which
+    /// thread it came from, so it is under suspicion unless an import raised it.
     pub(super) fn is_racy(&self, engine: &Engine) -> bool {
         let Best { candidate, example, rate, .. } = &self.best;
-        engine.domain().concurrent
-            && (example.involves_threads()
-                || rate.passes() > 0
-                || rate.trials > 0 && candidate.plan.has(Factor::Timing))
+        let step = example.step.and_then(|step| candidate.target().steps.get(step));
+        let is_suspect =
+            example.kind() != Kind::Crash && step.is_none_or(|step| step.kind != StepKind::Import);
+        let has_signs = example.involves_threads()
+            || rate.passes() > 0
+            || rate.trials > 0 && candidate.plan.has(Factor::Timing);
+        engine.domain().concurrent && (is_suspect || has_signs)
     }
 
     /// How many failures in a row count as failing every time. Races make a rate just below that
@@ -122,7 +127,9 @@ impl Minimizer {
     /// Rejects cheaply, and accepts with more care the likelier a change is to lower the rate by degrees.
     pub(super) fn test(&self, engine: &Engine, change: Change) -> Test {
         let rate = self.best.rate.rate().clamp(1e-4, 0.97);
-        let is_hasty = change == Change::Program && !self.is_careful;
+        let is_verified_later =
+            self.unverified_since.is_some() && (change == Change::Program || !self.is_racy(engine));
+        let is_hasty = is_verified_later && !self.is_careful;
         match (self.best.is_certain(), is_hasty) {
             (true, true) => Test::Streak(1),
             (true, false) => Test::Streak(self.streak(engine) * if self.is_careful { 2 } else { 1 }),
@@ -153,6 +160,7 @@ impl Minimizer {
     ) -> Result<Selection, Halt> {
         let test = self.test(engine, change);
         let may_fork = matches!(test, Test::Streak(1))
+            && change == Change::Program
             && engine.domain().can_fork()
             && !engine.is_serial()
             && engine.pace() > WORTH_FORKING;
@@ -237,6 +245,7 @@ impl Minimizer {
         if self.bug.signature().lacks_stack() && !candidate.is_rewritten() {
             self.bug = Bug::new(&best.example, &candidate);
         }
+        tracing::debug!(plan = %serde_json::json!(candidate.plan), "kept {lines} lines");
         best.candidate = candidate;
     }
 
@@ -276,16 +285,14 @@ impl Minimizer {
             self.measure_rate(engine)?;
             return Ok(false);
         }
-        let has_passing_side = !self.best.is_certain() || cut.candidate.plan != cut.candidate.plan.unvaried();
-        let controls = if has_passing_side {
-            controls::all(
-                &engine.domain(),
-                &cut.candidate.plan,
-                self.is_racy(engine) || cut.example.kind() != Kind::Crash,
-            )
-        } else {
-            Vec::new()
-        };
+        let is_cut = (&cut.candidate.variant, &cut.candidate.plan.cut)
+            != (&self.best.candidate.variant, &self.best.candidate.plan.cut);
+        let needs_controls = is_cut
+            && (self.has_passing_side() || cut.candidate.plan.has(Factor::Order))
+            && !is_luck_of_the_heap(&cut);
+        let controls = needs_controls
+            .then(|| controls::all(&engine.domain(), &cut.candidate.plan, self.is_racy(engine)))
+            .unwrap_or_default();
         let broken = controls::broken(engine, &controls, &cut.candidate, &parent)?;
         if !broken.is_empty() {
             tracing::info!("the cuts have made a bug of their own, so they are made again with controls");
@@ -294,6 +301,13 @@ impl Minimizer {
         }
         self.best = cut;
         Ok(true)
+    }
+
+    /// Whether the program is known to pass under some plan, so that a control can catch a bad cut.
+    pub(super) fn has_passing_side(&self) -> bool {
+        !self.best.is_certain()
+            || !self.guards.is_empty()
+            || self.plan().factors().iter().any(|&it| it != Factor::Order)
     }
 
     /// Whether fresh starts of a candidate show the bug about as often as the best one does.
@@ -337,4 +351,15 @@ impl Minimizer {
         self.adopt(candidate, &outcomes);
         Ok(())
     }
+}
+
+/// Whether a crash needs nothing but a state of the heap. Every cut changes that state, so a cut that
+/// crashes in the same native frames with no help has the same bug, and is the better repro.
+fn is_luck_of_the_heap(best: &Best) -> bool {
+    let factors = best.candidate.plan.factors();
+    let is_native =
+        best.example.kind() == Kind::Crash && !best.example.frames().is_empty() && !is_check(&best.example);
+    is_native
+        && !factors.is_empty()
+        && factors.iter().all(|factor| matches!(factor, Factor::Alloc | Factor::Layout))
 }

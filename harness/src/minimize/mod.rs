@@ -37,6 +37,9 @@ use std::time::Duration;
 /// Raising the rate and simplifying can each make way for the other, but seldom more often than this.
 const POLISHES: usize = 3;
 
+/// Cutting begins at this rate. The rest of the way is climbed afterwards, when runs are quicker.
+const WORKABLE_RATE: f64 = 0.7;
+
 pub struct Minimized {
     pub best: Best,
     /// The last stage that still runs the user's own text, with steps left out and moved.
@@ -66,10 +69,10 @@ pub fn minimize(engine: &mut Engine, finding: &Finding, limit: Duration) -> Resu
     let (mut unrewritten, mut order) = (None, None);
     let search = |engine: &mut Engine| {
         // A run that was resumed or loaded has not seen the target's threads yet.
-        if !engine.has_run_target() {
+        if engine.launches() == 0 {
             engine.ensure_scouted()?;
         }
-        if !minimizer.climb(engine, &plans)? {
+        if !minimizer.climb(engine, &plans, WORKABLE_RATE)? {
             return Ok(false);
         }
         let rewriter = rewrite::prepare(engine);
@@ -144,7 +147,7 @@ pub fn carry_over(engine: &mut Engine, saved: Candidate, best: &Best) -> Result<
         return Ok(Carried::LacksSomething);
     }
     minimizer.best.rate = Tally::default();
-    if !minimizer.climb(engine, &[saved.plan])? {
+    if !minimizer.climb(engine, &[saved.plan], 1.0)? {
         return Ok(Carried::Passes);
     }
     minimizer.simplify(engine)?;
@@ -159,35 +162,51 @@ pub fn sharpen(engine: &mut Engine, finding: &Finding) -> Result<Option<Plan>, H
         &finding.example,
         Tally::default(),
     );
-    Ok(minimizer.climb(engine, &finding.plans())?.then(|| minimizer.plan().clone()))
+    Ok(minimizer.climb(engine, &finding.plans(), WORKABLE_RATE)?.then(|| minimizer.plan().clone()))
 }
 
 impl Minimizer {
     /// Returns the text of the imports that have been opened as far as they go.
     fn cut_steps_and_conditions(&mut self, engine: &mut Engine) -> Result<Vec<String>, Halt> {
         // Factors go first, since a watched heap or many pauses make every later trial slower.
-        self.drop_factors(engine)?;
-        self.delay_onset(engine)?;
+        self.cut(engine, self.best.candidate.clone(), |this, engine| {
+            this.drop_factors(engine)?;
+            this.delay_onset(engine)
+        })?;
         let mut opened = Vec::new();
         if !engine.domain().can.step || engine.target().steps.is_empty() {
-            return self.simplify(engine).map(|()| opened);
+            return self.cut(engine, self.best.candidate.clone(), Self::simplify).map(|()| opened);
         }
-        if engine.domain().concurrent {
+        if self.is_racy(engine) {
             // The controls hold threads at the places that scouting finds.
             engine.ensure_scouted()?;
+            self.find_guard(engine)?;
         }
         // With no control to catch it, dropping a statement that a check depends on would make the check
         // fail by itself. The rewriter can tell which those are.
-        let is_unguarded =
-            self.best.is_certain() && self.plan().factors().iter().all(|&it| it == Factor::Order);
-        self.spares_statements = is_unguarded && engine.domain().has_agent() && is_check(&self.best.example);
-        self.cut(engine, self.best.candidate.clone(), |this, engine| this.drop_steps(engine))?;
-        self.simplify(engine)?;
+        self.spares_statements =
+            !self.has_passing_side() && engine.domain().has_agent() && is_check(&self.best.example);
         self.cut(engine, self.best.candidate.clone(), |this, engine| {
             opened.clear();
+            this.drop_steps(engine)?;
+            this.simplify(engine)?;
             this.open_imports(engine, &mut opened)
         })?;
         Ok(opened)
+    }
+
+    /// A race that fails every time as written has no passing side, unless its threads are calmed.
+    fn find_guard(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        let Some(calm) = controls::calm(&engine.domain()).filter(|_| !self.has_passing_side()) else {
+            return Ok(());
+        };
+        let batch = Batch::new(Purpose::Minimize, "see whether it passes with its threads calmed").at_most(2);
+        if engine.sample(batch, &self.best.candidate.with(calm.clone()).request(), |_| false)?.any().failures
+            == 0
+        {
+            self.guards.push(calm);
+        }
+        Ok(())
     }
 
     /// Makes sure of the rate on more runs, raises it if it has sunk, and leaves the fewest conditions.
@@ -201,10 +220,8 @@ impl Minimizer {
             } else if self.best.is_certain() {
                 self.measure_rate(engine)?;
                 self.best.rate += Tally { trials: 1, failures: 0 };
-            } else if !self.is_racy(engine) {
-                break;
             }
-            self.climb(engine, std::slice::from_ref(&before.plan))?;
+            self.climb(engine, std::slice::from_ref(&before.plan), 1.0)?;
             if self.best.candidate == before {
                 break;
             }

@@ -64,7 +64,7 @@ impl Minimizer {
             origins.move_pauses(plan);
         });
         let start = self.start(engine, script, &listing, &origins, &plan);
-        if !start.check_is_guarded {
+        if !start.check_is_guarded && !self.is_racy(engine) {
             self.bug.keep_message(&self.best.example);
         }
         let whole = match rewriter.allow(engine.time_left()).and_then(|rewriter| rewriter.start(&start)) {
@@ -106,7 +106,7 @@ impl Minimizer {
                 .delays_at(Point::Line)
                 .map(|it| (it.site.module.clone(), it.site.offset as u32))
                 .collect(),
-            check_is_guarded: !self.best.is_certain() || !plan.factors().is_empty(),
+            check_is_guarded: self.has_passing_side(),
             concurrent: engine.domain().concurrent,
             hangs: example.kind() == Kind::Hang,
             steps_are_needed: !self.spares_statements,

@@ -5,7 +5,7 @@ use super::capabilities::Capabilities;
 use super::choices::Choices;
 use super::knowledge::Knowledge;
 use super::{Factor, Plan};
-use crate::target::{Program, Step, StepKind, Target};
+use crate::target::{Program, Script, Step, StepKind, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -17,6 +17,8 @@ pub enum Family {
 #[derive(Clone, Copy)]
 pub struct Domain<'a> {
     pub family: Family,
+    /// Whether Python, if there is any, may be told to use `malloc`. A free-threaded build refuses to start then.
+    pub python_takes_malloc: bool,
     /// With the dependencies that were learned by running.
     pub steps: &'a [Step],
     pub choices: &'a Choices,
@@ -38,7 +40,17 @@ impl<'a> Domain<'a> {
             Program::Command { .. } => Family::Command,
             Program::Libraries(_) => Family::Libraries,
         };
-        Self { family, steps: &target.steps, choices, can, known, concurrent: known.concurrent }
+        let python_takes_malloc =
+            family != Family::Libraries && !target.as_script().is_some_and(Script::is_free_threaded);
+        Self {
+            family,
+            python_takes_malloc,
+            steps: &target.steps,
+            choices,
+            can,
+            known,
+            concurrent: known.concurrent,
+        }
     }
 
     /// Whether the user allows the factor to be varied.
@@ -82,7 +94,14 @@ impl<'a> Domain<'a> {
     /// A copy that stays as it is while the engine goes on learning.
     pub fn frozen(&self) -> FrozenDomain {
         let (steps, choices, can) = (self.steps.into(), self.choices.clone(), self.can.clone());
-        FrozenDomain { family: self.family, steps, choices, can, known: self.known.clone() }
+        FrozenDomain {
+            family: self.family,
+            python_takes_malloc: self.python_takes_malloc,
+            steps,
+            choices,
+            can,
+            known: self.known.clone(),
+        }
     }
 }
 
@@ -96,6 +115,7 @@ pub fn after_imports(sequence: &[usize], steps: &[Step]) -> usize {
 #[derive(Clone)]
 pub struct FrozenDomain {
     family: Family,
+    python_takes_malloc: bool,
     steps: Vec<Step>,
     choices: Choices,
     can: Capabilities,
@@ -104,7 +124,15 @@ pub struct FrozenDomain {
 
 impl FrozenDomain {
     pub fn get(&self) -> Domain<'_> {
-        let Self { family, steps, choices, can, known } = self;
-        Domain { family: *family, steps, choices, can, known, concurrent: known.concurrent }
+        let Self { family, python_takes_malloc, steps, choices, can, known } = self;
+        Domain {
+            family: *family,
+            python_takes_malloc: *python_takes_malloc,
+            steps,
+            choices,
+            can,
+            known,
+            concurrent: known.concurrent,
+        }
     }
 }

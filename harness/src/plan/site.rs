@@ -120,6 +120,7 @@ impl Site {
             Point::Before(call) => format!("before {} at {place}", call.name()),
             Point::After(call) => format!("after {} at {place}", call.name()),
             Point::Instruction => format!("at {place}"),
+            Point::Line if self.offset == 0 => "before its first line".into(),
             Point::Line if self.module.is_empty() => format!("before line {}", self.offset),
             Point::Line => format!("before line {} of {}", self.offset, self.module),
         }

@@ -110,6 +110,7 @@ pub fn finding(finding: &Finding, target: &Target) -> FindingSummary {
         confirmed: finding.status == Status::Confirmed,
         in_your_order: finding.in_written_order > 0,
         in_child: failure.in_child,
+        in_thread: failure.in_thread,
         line: failure.line,
         at_shutdown: failure.step == Some(target.steps.len()),
         frames: telling(failure.frames()),

@@ -97,6 +97,8 @@ pub struct FindingSummary {
     /// False when it was seen only with statements moved.
     pub in_your_order: bool,
     pub in_child: bool,
+    /// An exception ended one Python thread, and the program went on.
+    pub in_thread: bool,
     /// Of the script.
     pub line: Option<u32>,
     pub at_shutdown: bool,

@@ -84,6 +84,11 @@ impl Script {
         self.path == INLINE
     }
 
+    /// Whether the interpreter was built without the GIL, as its ABI flags say.
+    pub fn is_free_threaded(&self) -> bool {
+        matches!(self.build.rsplit(' ').next(), Some("t" | "td"))
+    }
+
     /// What follows `sys.argv[0]`.
     pub fn own_args(&self) -> &[String] {
         self.args.get(usize::from(self.is_inline())..).unwrap_or_default()

@@ -88,8 +88,8 @@ impl Triage {
 
     /// The distinct exceptions that Python printed and then ignored in the trials so far, such as those in
     /// `__del__`. They are not failures, but deserve a note.
-    pub fn unraisable(&self) -> &[Raised] {
-        &self.unraisable
+    pub fn take_unraisable(&mut self) -> Vec<Raised> {
+        std::mem::take(&mut self.unraisable)
     }
 
     fn note_unraisable(&mut self, raised: &Raised) {
@@ -148,7 +148,7 @@ fn signature(kind: Kind, ending: String, place: Option<String>) -> Signature {
     Signature { kind, ending, place, detail: None }
 }
 
-fn exit_status(code: i32) -> String {
+pub(super) fn exit_status(code: i32) -> String {
     format!("exit status {code}")
 }
 

@@ -99,6 +99,7 @@ impl Failure {
     pub fn involves_threads(&self) -> bool {
         self.kind() == Kind::Hang
             || self.in_child
+            || self.in_thread
             || self.threads.first().is_some_and(|it| it.id != it.process)
     }
 

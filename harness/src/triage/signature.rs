@@ -30,6 +30,11 @@ impl Signature {
         self.place.is_none()
     }
 
+    /// Whether the target exits with status 0 all the same.
+    pub fn is_silent(&self) -> bool {
+        self.ending == super::judge::exit_status(0)
+    }
+
     /// Whether nothing that is known of the two tells them apart.
     pub fn matches(&self, other: &Self) -> bool {
         if self.kind == Kind::Exception && self.lacks_stack()

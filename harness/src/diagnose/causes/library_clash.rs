@@ -120,7 +120,9 @@ fn describe(clash: &Shadowed, links: &Links, owners: &Owners) -> Cause {
     );
     let advice = "install versions that bring the same library, or use them in separate processes; a package \
                   can give its copy a SONAME of its own, as auditwheel does";
-    Cause::suspected(CauseKind::LibraryClash, summary, advice).with(first_user(served, links, owners))
+    let files = [served.path.clone(), clash.wanted.clone()].into();
+    Cause { files, ..Cause::suspected(CauseKind::LibraryClash, summary, advice) }
+        .with(first_user(served, links, owners))
 }
 
 fn too_old(

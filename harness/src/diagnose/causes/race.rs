@@ -5,6 +5,7 @@ use crate::diagnose::experiment::Claim;
 use crate::diagnose::phrases::{listed, place, thread_name, whereabouts};
 use crate::diagnose::{Cause, CauseKind, Inquiry};
 use crate::plan::Factor;
+use crate::plan::timing::Timing;
 use crate::triage::Kind;
 
 const ADVICE: &str =
@@ -20,7 +21,7 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
         );
         return Ok(Some(Cause::suspected(CauseKind::Race, summary, ADVICE).confirmed_if(true)));
     }
-    if !inquiry.engine.domain().concurrent || !subject.plan().has(Factor::Timing) {
+    if !inquiry.engine.domain().concurrent {
         return Ok(None);
     }
     let victim = match failure.threads.first() {
@@ -32,12 +33,30 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
     };
     let others = failure.threads.iter().skip(1).take(MAX_OTHERS).filter(|_| failure.kind() == Kind::Crash);
     let others = others.map(|thread| format!("{} was then in {}", thread_name(thread), whereabouts(thread)));
-    let pauses = inquiry.describe(subject.plan(), Factor::Timing);
-    let summary = format!("{victim} when another thread gets ahead, given {}", listed(pauses));
-    let cause = Cause::suspected(CauseKind::Race, summary, ADVICE).with(others);
-
+    let summary = format!("{victim} when another thread gets ahead");
     let paused = subject.candidate.request();
+    if !subject.plan().has(Factor::Timing) {
+        return as_written(inquiry, Cause::suspected(CauseKind::Race, summary, ADVICE).with(others));
+    }
+    let summary = format!("{summary}, given {}", listed(inquiry.describe(subject.plan(), Factor::Timing)));
     let results =
         inquiry.experiment(Claim::Lowers, paused.without(Factor::Timing, inquiry.target()), paused)?;
+    let cause = Cause::suspected(CauseKind::Race, summary, ADVICE).with(others);
     Ok(results.judge(cause, "with the threads left alone", "with that timing"))
+}
+
+/// A race that needs no help is shown the other way round: it goes when the threads stop taking turns.
+fn as_written(inquiry: &mut Inquiry, cause: Cause) -> Found {
+    let domain = inquiry.engine.domain();
+    let calmed = inquiry.changing(|plan| plan.timing = Timing::calm());
+    if !domain.has_agent() || !domain.varies(Factor::Timing) || inquiry.passes(&calmed)? != Ok(true) {
+        return Ok(None);
+    }
+    let sham = calmed.without(Factor::Timing, inquiry.target());
+    let results = inquiry.experiment(Claim::Lowers, calmed, sham)?;
+    Ok(results.judge(
+        cause,
+        "when Python let each thread run until it blocked",
+        "when it switched between them as usual",
+    ))
 }

@@ -49,11 +49,11 @@ impl PythonMalloc {
 impl Alloc {
     /// Settings that a correct program bears and that bring out different heap bugs, in turn. An
     /// experiment runs through them, so that a change which only moves the heap does not pass for a cure.
-    pub fn harsh(number: usize, family: Family) -> Self {
+    pub fn harsh(number: usize, domain: &Domain) -> Self {
         let tunables =
             |pairs: &[(&str, u32)]| pairs.iter().map(|&(name, value)| (name.into(), value)).collect();
-        let python = |mode| (family != Family::Libraries).then_some(mode);
-        let (python, debug) = (python(PythonMalloc::Malloc), python(PythonMalloc::Debug));
+        let python = domain.python_takes_malloc.then_some(PythonMalloc::Malloc);
+        let debug = (domain.family != Family::Libraries).then_some(PythonMalloc::Debug);
         let tunables = match number % 4 {
             0 => tunables(&[("perturb", 165)]),
             1 => tunables(&[("perturb", 90), ("tcache_count", 0), ("mxfast", 0)]),
@@ -120,7 +120,7 @@ impl Definition for AllocFactor {
             // Python's own checks pad each block, which would keep an overrun from the guard page.
             let modes: &[_] =
                 if alloc.heap.is_some() { &[Malloc] } else { &[Malloc, Malloc, Debug, Debug, MallocDebug] };
-            alloc.python = Some(pick(modes, rng));
+            alloc.python = Some(pick(modes, rng)).filter(|&mode| domain.python_takes_malloc || mode == Debug);
         }
         if (domain.can.preload || domain.has_agent()) && rng.random_bool(0.25) {
             alloc.jitter = Some(rng.random_range(1..1_000_000));
@@ -178,8 +178,11 @@ impl Definition for AllocFactor {
     }
 
     fn is_allowed(&self, plan: &Plan, domain: &Domain) -> bool {
-        let Alloc { heap, allocator, .. } = &plan.alloc;
-        (domain.can_watch_heap() || heap.is_none() && allocator.is_none())
+        let Alloc { heap, allocator, python, .. } = &plan.alloc;
+        let needs_malloc =
+            domain.family == Family::Script && python.is_some_and(|mode| mode != PythonMalloc::Debug);
+        (domain.python_takes_malloc || !needs_malloc)
+            && (domain.can_watch_heap() || heap.is_none() && allocator.is_none())
             && allocator.is_none_or(|allocator| domain.can.allocators.contains(&allocator))
     }
 

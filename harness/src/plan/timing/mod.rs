@@ -78,6 +78,11 @@ impl Timing {
         self.calls.is_some() || self.lines.is_some() || self.stall.is_some()
     }
 
+    /// Python lets each thread run until it blocks, since none runs for a whole second.
+    pub fn calm() -> Self {
+        Self { switch_micros: Some(1_000_000), ..Self::default() }
+    }
+
     pub fn needs_tracer(&self) -> bool {
         self.stall.is_some() || self.delays_at(Point::Instruction).next().is_some()
     }

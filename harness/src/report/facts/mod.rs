@@ -38,6 +38,8 @@ pub fn headline(finding: &FindingSummary) -> String {
 pub fn place(finding: &FindingSummary) -> String {
     match finding.line {
         _ if finding.in_child => " in a child process".into(),
+        Some(line) if finding.in_thread => format!(" in a thread at line {line}"),
+        None if finding.in_thread => " in a thread".into(),
         Some(line) => format!(" at line {line}"),
         None if finding.at_shutdown => " at shutdown".into(),
         None => String::new(),

@@ -5,6 +5,7 @@ use crate::exec::Request;
 use crate::plan::layout::Layout;
 use crate::plan::{Plan, is_default};
 use crate::target::Program;
+use crate::triage::Signature;
 use std::path::Path;
 
 fn quoted(word: &str) -> String {
@@ -20,6 +21,8 @@ fn needs_stressrun(case: &Case) -> bool {
     let rest = plan.changed(|plan| (plan.alloc.allocator, plan.timing.one_cpu) = (None, false));
     let request = Request::start(rest);
     matches!(case.target.program, Program::Libraries(_))
+        // Such as an exception in a thread, which leaves the exit status at 0.
+        || case.file.failure.as_ref().is_some_and(Signature::is_silent)
         || plan.cpu.is_some()
         || request.uses_shim()
         || request.uses_agent(&case.target)

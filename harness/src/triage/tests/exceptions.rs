@@ -53,7 +53,7 @@ fn a_logged_or_unraisable_exception_is_no_failure() {
     let mut triage = Triage::default();
     let logged = format!("ERROR:root:Exception in thread worker:\n{TRACEBACK}");
     assert!(failure(&mut triage, End::Exit(0), Vec::new(), &logged).is_none());
-    assert_eq!(triage.unraisable(), []);
+    assert_eq!(triage.take_unraisable(), []);
     for announcement in
         ["Exception ignored in: <function A.__del__ at 0x7f09>", "Error in atexit._run_exitfuncs:"]
     {
@@ -61,7 +61,7 @@ fn a_logged_or_unraisable_exception_is_no_failure() {
             failure(&mut triage, End::Exit(0), Vec::new(), &format!("{announcement}\n{TRACEBACK}")).is_none()
         );
     }
-    assert_eq!(triage.unraisable().iter().map(Raised::text).collect::<Vec<_>>(), ["KeyError: 'k'"]);
+    assert_eq!(triage.take_unraisable().iter().map(Raised::text).collect::<Vec<_>>(), ["KeyError: 'k'"]);
 }
 
 #[test]
