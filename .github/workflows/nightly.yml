@@ -9,44 +9,35 @@ permissions:
   contents: read
 
 jobs:
-  fuzz:
+  nightly:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [ignored, pythons, real, budgets, fuzz]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - name: Install Rust and cargo-fuzz
+      - uses: mamba-org/setup-micromamba@v2
+        if: matrix.part == 'pythons'
+      - name: Install what the checks need
         run: |
-          rustup toolchain install stable nightly --profile minimal
-          cargo install cargo-fuzz --version '^0.13' --locked
+          sudo apt-get update
+          sudo apt-get install -y fonts-dejavu-core gdb libjemalloc2 libtcmalloc-minimal4 qemu-user
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+          pip install uv
       - uses: actions/cache@v4
+        if: matrix.part == 'fuzz'
         with:
           path: fuzz/corpus
           key: fuzz-corpus-${{ github.run_id }}
           restore-keys: fuzz-corpus-
-      - name: Fuzz each target for ten minutes
-        run: fuzz/run 600
+      - run: .ci/nightly ${{ matrix.part }}
       - uses: actions/upload-artifact@v4
-        if: failure()
+        if: failure() && matrix.part == 'fuzz'
         with:
           name: fuzz-artifacts
           path: fuzz/artifacts
-
-  real-cases:
-    runs-on: ubuntu-24.04
-    timeout-minutes: 60
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-      - name: Install what the cases need
-        run: |
-          sudo apt-get update
-          sudo apt-get install -y fonts-dejavu-core qemu-user
-          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-          pip install uv
-      - name: Check that the public bugs are still found
-        run: cargo run --release -- check corpora/real

@@ -53,7 +53,9 @@ pub fn recognize(
 /// Whether what is already known shows a finding to be a face of this answer.
 pub fn is_evident(answer: &Answer, finding: &Finding) -> bool {
     let known = || [&answer.subject.failure].into_iter().chain(&answer.diagnosis.heap);
-    // Any plan can show a failure that comes as written, and a harsh allocator shows every heap bug.
+    // That two failures show under one plan ties them together only if the plan is aimed at one bug, as
+    // pauses and an order are. Allocator settings bring out every heap bug, and any plan shows a failure
+    // that comes as written.
     let is_aimed =
         answer.minimal.iter().flat_map(|it| &it.needs).any(|it| matches!(it, Factor::Timing | Factor::Order));
     answer.diagnosis.heap.as_ref().is_some_and(|heap| heap.signature == *finding.signature())
@@ -94,28 +96,84 @@ fn pauses(answer: &Answer) -> impl Iterator<Item = &Site> {
         .filter(|site| site.point != Point::After(Call::ThreadCreate))
 }
 
-/// Whether both misused a block that the same callers allocated, in the same way.
+/// Whether both misused a block that the same callers allocated and, if both saw it freed, the same code freed.
 fn is_same_block(ours: &Failure, theirs: &Failure) -> bool {
-    let block = |failure: &Failure| {
-        let heap = failure.heap.as_ref()?;
-        let callers = |frames| {
-            telling_frames(frames).take(CALLERS).map(|it| (it.module.clone(), it.offset)).collect::<Vec<_>>()
-        };
-        Some(callers(&heap.block.allocated)).filter(|callers| !callers.is_empty())
-    };
-    block(ours).is_some() && block(ours) == block(theirs)
+    let (Some(ours), Some(theirs)) = (&ours.heap, &theirs.heap) else { return false };
+    let callers =
+        |frames| telling_frames(frames).take(CALLERS).map(|it| (&it.module, it.offset)).collect::<Vec<_>>();
+    let (allocated, freed) = (callers(&ours.block.allocated), [callers(&ours.freed), callers(&theirs.freed)]);
+    !allocated.is_empty()
+        && allocated == callers(&theirs.block.allocated)
+        && (freed[0].first() == freed[1].first() || freed.iter().any(Vec::is_empty))
 }
 
-/// Whether both crashed in one statement, reached by the same calls, and differ only in how they died.
+/// Whether both crashed in one statement, reached by the same calls as far as both stacks go. They then
+/// differ only in how they died, or in which thread did.
 fn is_same_statement(ours: &Failure, theirs: &Failure) -> bool {
-    let statement = |failure: &Failure| {
-        let frames = telling_frames(failure.frames()).filter(|frame| !frame.is_runtime());
-        let native: Option<Vec<_>> =
-            frames.take(CALLERS).map(|frame| Some((frame.name(), frame.source()?))).collect();
-        let python = failure.python().first().map(|frame| (frame.file.clone(), frame.line));
-        native
-            .filter(|native| failure.kind() == Kind::Crash && !native.is_empty())
-            .map(|native| (native, python))
+    let statements = |failure: &Failure| -> Vec<_> {
+        let frames = telling_frames(failure.frames())
+            .filter(|it| !it.is_runtime() && it.function.as_deref() != Some("_start"));
+        frames.take(CALLERS).map(|frame| (frame.module.clone(), frame.source().ok_or(frame.offset))).collect()
     };
-    statement(ours).is_some() && statement(ours) == statement(theirs)
+    let line = |failure: &Failure| failure.python().first().map(|frame| (frame.file.clone(), frame.line));
+    let (native, other) = (statements(ours), statements(theirs));
+    [ours, theirs].iter().all(|failure| failure.kind() == Kind::Crash)
+        && !native.is_empty()
+        && !other.is_empty()
+        && std::iter::zip(native, other).all(|(ours, theirs)| ours == theirs)
+        && line(ours) == line(theirs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::exec::inspect::Frame;
+    use crate::exec::{BlockOrigin, HeapFault, Misuse, Thread};
+
+    fn frames(places: &[(&str, u32)]) -> Vec<Frame> {
+        let frame = |&(function, line): &(&str, u32)| Frame {
+            module: "app".into(),
+            function: Some(function.into()),
+            offset: line.into(),
+            file: Some("app.cc".into()),
+            line: Some(line),
+            ..Frame::default()
+        };
+        places.iter().map(frame).collect()
+    }
+
+    fn crash(places: &[(&str, u32)]) -> Failure {
+        Failure {
+            threads: vec![Thread { frames: frames(places), ..Thread::default() }],
+            ..Failure::default()
+        }
+    }
+
+    fn misuse(allocated: &[(&str, u32)], freed: &[(&str, u32)]) -> Failure {
+        let block = BlockOrigin { size: 8, allocated: frames(allocated) };
+        let heap =
+            HeapFault { misuse: Misuse::UseAfterFree, block, offset: 0, exact: true, freed: frames(freed) };
+        Failure { heap: Some(heap), ..Failure::default() }
+    }
+
+    #[test]
+    fn two_crashes_are_one_only_in_the_same_statement_under_the_same_callers() {
+        let ours = crash(&[("poll", 10), ("run", 20)]);
+        let others = [[("poll", 10), ("run", 20)], [("poll", 11), ("run", 20)], [("poll", 10), ("stop", 30)]];
+        assert_eq!(others.map(|theirs| is_same_statement(&ours, &crash(&theirs))), [true, false, false]);
+        assert!(is_same_statement(&ours, &crash(&[("poll", 10), ("run", 20), ("main", 40)])));
+        assert!(!is_same_statement(&crash(&[]), &crash(&[])));
+    }
+
+    #[test]
+    fn two_misuses_are_one_only_of_a_block_with_the_same_history() {
+        let (made, freed) = ([("make", 1), ("main", 9)], [("drop", 5)]);
+        let others = [
+            misuse(&made, &freed),
+            misuse(&[("make", 1), ("main", 8)], &freed),
+            misuse(&made, &[("evict", 6)]),
+        ];
+        assert_eq!(others.map(|theirs| is_same_block(&misuse(&made, &freed), &theirs)), [true, false, false]);
+        assert!(!is_same_block(&crash(&made), &crash(&made)));
+    }
 }

@@ -8,6 +8,7 @@ use crate::diagnose::{self, Avoidance, Diagnosis, Effort, Inquiry, Subject};
 use crate::engine::{Engine, Halt, Observer, Phase};
 use crate::exec::Request;
 use crate::findings::{Finding, Findings, Status, Witness};
+use crate::fingerprint::Fingerprint;
 use crate::minimize::{self, Minimized};
 use crate::plan::Plan;
 use crate::results::describe;
@@ -110,6 +111,7 @@ impl<'a> Answers<'a> {
                 base: &Request::default(),
                 snapshots: &[],
                 has_passed: true,
+                starts: 0,
                 effort: confirm::Effort::Quick,
             };
             let confirm = |engine: &mut Engine| {
@@ -151,6 +153,7 @@ impl<'a> Answers<'a> {
         self.all.push(Answer::at_a_glance(engine, finding)?);
         self.audience.confirmed(&self.describe_last(engine, findings));
 
+        Fingerprint::prepare(engine.libraries(engine.original()));
         let limit = self.time_to_shrink(engine);
         if !limit.is_zero() && !self.shrink(engine, findings, at, limit)? {
             return Ok(());
@@ -160,6 +163,7 @@ impl<'a> Answers<'a> {
         new.moment = Some(Moment { seconds: engine.phases().total(), trials });
         match earlier.iter_mut().find(|known| faces::are_one_bug(known, new)) {
             Some(same) => {
+                self.audience.note(&format!("{} is the same bug as {}", new.id, same.id));
                 same.faces.push((new.id.clone(), new.minimal.take()));
                 self.all.pop();
             }

@@ -71,12 +71,11 @@ pub fn save(engine: &mut Engine, minimized: &Minimized, folder: &Path) -> Result
     let others = measurement.outcomes.failures().map(|it| &it.signature).filter(|it| !it.matches(&signature));
     let beside = others.chain(&minimized.unrewritten.beside).cloned().collect();
     let rate = if measured.trials > 0 { measured.rate() } else { best.rate.rate() };
-    let subject = Subject {
-        candidate: best.candidate,
-        signature,
-        rate,
-        failure: minimized.unrewritten.example.clone(),
-    };
+    // A case lacks the files that the loader did not choose, and a cause may lie in those. For a race, the
+    // saved files are the better subject, since their contrast with and without pauses has just been run.
+    let subject = if best.candidate.plan.has(Factor::Timing) || is_command { &best } else { source };
+    let (candidate, signature) = (subject.candidate.clone(), subject.example.signature.clone());
+    let subject = Subject { candidate, signature, rate, failure: minimized.unrewritten.example.clone() };
     Ok(Saved { minimal, subject, beside })
 }
 

@@ -57,12 +57,14 @@ pub(super) fn carry_out(
 ) -> Result<Summary, Error> {
     let mut answers = Answers::new(folder, options.shrink_time, audience);
     let interrupted = Ending::of(hunt_and_answer(engine, &mut hunt, &mut answers))? == Ending::Interrupted;
-    let is_cut_short = hunt.was_cut_short();
+    let is_cut_short = hunt.was_cut_short() || hunt.has_untested();
     if is_cut_short {
-        let folder = shlex::try_quote(&folder.path.to_string_lossy()).unwrap_or_default().into_owned();
-        engine.note(format!(
-            "the budget ran out during the hunt; go on with `stressrun --resume --out {folder}`"
-        ));
+        let path = shlex::try_quote(&folder.path.to_string_lossy()).unwrap_or_default().into_owned();
+        let (what, flag) = match hunt.was_cut_short() {
+            true => ("the budget ran out during the hunt", ""),
+            false => ("time ran out before every failure had been tested", " --time 10m"),
+        };
+        engine.note(format!("{what}; go on with `stressrun --resume --out {path}{flag}`"));
     }
     let summary =
         Summary { interrupted, shard: options.shard.clone(), ..describe::hunt(&hunt, engine, options.seed) };

@@ -25,6 +25,9 @@ const SIGNIFICANT: f64 = 1e-3;
 /// No question gets more trials than this, however quick they are.
 const MOST_TRIALS: u64 = 5000;
 
+/// A rarer failure is left to the hunt, which may find a better plan for it.
+const MOST_AWAITED: u64 = 12;
+
 /// How long a failure that does not come back is waited for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
@@ -42,6 +45,8 @@ pub struct Scene<'a> {
     pub snapshots: &'a [Request],
     /// Whether the target has ever passed as written.
     pub has_passed: bool,
+    /// The fresh starts among which it was seen.
+    pub starts: u64,
     pub effort: Effort,
 }
 
@@ -82,7 +87,7 @@ pub fn confirm(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Res
         Alone::Absent => match forks::judge(engine, finding, scene)? {
             forks::Judgement::Fresh(plan) => Ok(*plan),
             forks::Judgement::Artefact => Err(Status::Dismissed(Artefact::Fork)),
-            forks::Judgement::Unknown => Err(judge_absent(engine, finding, scene)?),
+            forks::Judgement::Unknown => judge_absent(engine, finding, scene)?,
         },
     };
     finding.status = match shown_by {
@@ -120,8 +125,14 @@ fn alone(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Al
     let (rerun, timeouts) = (scene.reruns(finding), *engine.timeouts());
     let may_be_slow = finding.example.is_timeout() && (finding.as_written == 0 || timeouts.fixed.is_none());
     let is_slow = |took: Duration| may_be_slow && timeouts.limit().is_some_and(|limit| took > limit / 2);
+    // At the rate that it has had so far, twice its usual wait brings it back six times in seven.
+    let wait = if finding.only_forks_show_it() || finding.example.is_timeout() {
+        0
+    } else {
+        2 * scene.starts / finding.count.max(1)
+    };
     let found = engine.find(
-        scene.batch("repeat the failure with nothing else alive", 3),
+        scene.batch("repeat the failure with nothing else alive", wait.clamp(3, MOST_AWAITED)),
         |number, _| rerun(number),
         |trial| {
             if let Some(failure) = trial.failure().filter(|_| trial.shows(finding.signature())) {
@@ -135,13 +146,19 @@ fn alone(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Al
     Ok(found.unwrap_or(Alone::Absent))
 }
 
-fn judge_absent(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Status, Halt> {
-    Ok(if overlap::is_to_blame(engine, finding, scene)? {
-        Status::Dismissed(Artefact::Overlap)
-    } else if allocator::is_suspect(finding) && allocator::is_to_blame(engine, finding, scene)? {
-        Status::Dismissed(Artefact::Allocator)
-    } else {
-        Status::Unconfirmed
+/// A plan under which it has shown after all, or else its status.
+fn judge_absent(
+    engine: &mut Engine,
+    finding: &mut Finding,
+    scene: &Scene,
+) -> Result<Result<Plan, Status>, Halt> {
+    Ok(match overlap::judge(engine, finding, scene)? {
+        overlap::Judgement::Artefact => Err(Status::Dismissed(Artefact::Overlap)),
+        overlap::Judgement::ShownUnderLoad => Ok(finding.witnesses[0].plan.clone()),
+        _ if allocator::is_suspect(finding) && allocator::is_to_blame(engine, finding, scene)? => {
+            Err(Status::Dismissed(Artefact::Allocator))
+        }
+        overlap::Judgement::Unknown => Err(Status::Unconfirmed),
     })
 }
 

@@ -1,6 +1,6 @@
 //! Finds out whether copies of the target collide, on a file name, a port or a device.
 
-use super::{SIGNIFICANT, Scene};
+use super::{Effort, SIGNIFICANT, Scene};
 use crate::engine::{Arm, Company, Engine, Halt, Lesson, Outcomes};
 use crate::findings::Finding;
 
@@ -8,11 +8,22 @@ use crate::findings::Finding;
 const ENOUGH_FAILURES: u64 = 12;
 const MOST_ROUNDS: u64 = 4;
 
-/// For a finding that did not show alone. If overlap is to blame, the engine runs one trial at a time.
-pub fn is_to_blame(engine: &mut Engine, finding: &Finding, scene: &Scene) -> Result<bool, Halt> {
+pub enum Judgement {
+    /// Copies collide, and the engine now runs one trial at a time.
+    Artefact,
+    /// It showed with no other copy alive, and so is the target's own.
+    ShownUnderLoad,
+    Unknown,
+}
+
+/// For a finding that did not show alone.
+pub fn judge(engine: &mut Engine, finding: &Finding, scene: &Scene) -> Result<Judgement, Halt> {
     if engine.is_serial() {
         // Copies are known to collide, and it was only seen while they could.
-        return Ok(true);
+        return Ok(Judgement::Artefact);
+    } else if scene.effort == Effort::Quick && finding.count == 1 {
+        // A collision would soon come again, and the test is dear.
+        return Ok(Judgement::Unknown);
     }
     // A collision has many faces and this one may be rare, so failures of every kind are counted too.
     let open = |arms: &[Outcomes]| {
@@ -33,9 +44,13 @@ pub fn is_to_blame(engine: &mut Engine, finding: &Finding, scene: &Scene) -> Res
         |turn| turn.of(finding.signature()).failures >= ENOUGH_FAILURES,
         |arms| open(arms).is_none_or(|chance| chance < SIGNIFICANT),
     )?;
-    let collides = open(&arms).is_some_and(|chance| chance < SIGNIFICANT);
-    if collides {
+    if open(&arms).is_some_and(|chance| chance < SIGNIFICANT) {
         engine.learn(Lesson::CopiesCollide);
+        return Ok(Judgement::Artefact);
     }
-    Ok(collides)
+    Ok(if arms[1].of(finding.signature()).failures > 0 {
+        Judgement::ShownUnderLoad
+    } else {
+        Judgement::Unknown
+    })
 }

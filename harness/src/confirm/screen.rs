@@ -114,7 +114,13 @@ impl Screen {
         finding.record(trial, failure);
         for effort in [Effort::Quick, Effort::Thorough] {
             if finding.status == Status::Unconfirmed {
-                let scene = Scene { base: &self.base, snapshots: &[], has_passed: self.has_passed, effort };
+                let scene = Scene {
+                    base: &self.base,
+                    snapshots: &[],
+                    has_passed: self.has_passed,
+                    starts: 0,
+                    effort,
+                };
                 engine.in_phase(Phase::Confirm, "confirming a failure", |engine| {
                     confirm(engine, &mut finding, &scene)
                 })?;

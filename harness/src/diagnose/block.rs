@@ -9,6 +9,7 @@ use crate::exec::{HeapFault, Misuse};
 use crate::plan::alloc::{Alloc, Guard, Heap, PythonMalloc, Sample};
 use crate::plan::{Factor, Plan};
 use crate::triage::{Failure, telling_frames};
+use std::ops::ControlFlow;
 
 /// A site's key has no more bits than an offset within a page.
 const SITE_BITS: u8 = 12;
@@ -198,11 +199,26 @@ impl Search<'_, '_> {
         plans: &[Plan],
         is_wanted: impl Fn(&Failure) -> bool,
     ) -> Result<Option<(Plan, Failure)>, Halt> {
-        let runs = self.subject.runs_to_see(MISS) * plans.len() as u64;
-        self.engine.find(
+        let (subject, mut found) = (self.subject, None);
+        let runs = subject.runs_to_see(MISS) * plans.len() as u64;
+        // Where the failure comes by chance, a plan under which it came as ever has nothing more to show.
+        let mut fruitless = vec![false; plans.len()];
+        self.engine.series(
             Batch::new(Purpose::Diagnose, "watch the heap for the guilty block").at_most(runs),
-            |number, _| self.subject.candidate.with(plans[number as usize % plans.len()].clone()).request(),
-            |trial| Some((trial.request.plan.clone(), trial.failure().filter(|it| is_wanted(it))?.clone())),
-        )
+            |number, _| subject.candidate.with(plans[number as usize % plans.len()].clone()).request(),
+            |number, trial| {
+                found = trial
+                    .failure()
+                    .filter(|it| is_wanted(it))
+                    .map(|it| (trial.request.plan.clone(), it.clone()));
+                fruitless[number as usize % plans.len()] |= trial.shows(&subject.signature);
+                if found.is_some() || !fruitless.contains(&false) {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            },
+        )?;
+        Ok(found)
     }
 }

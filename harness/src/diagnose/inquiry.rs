@@ -15,8 +15,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// A setting is shown to decide a failure by making it certain, which takes too many runs to tell from a
-/// rate above these. Below them, it takes too many to find the setting.
+/// The rates at which a hash seed or a layout is looked for that makes a failure certain. Above them it
+/// takes too many runs to tell "certain" from the usual rate, and below them to find the setting.
 const TESTABLE_RATES: Range<f64> = 0.02..0.8;
 
 /// A failure, and a program and a plan that show it.
@@ -187,7 +187,8 @@ impl<'i, 'a> Inquiry<'i, 'a> {
             return Ok(None);
         }
         let (mut rng, runs) = (self.engine.new_rng(), self.subject.runs_to_see(1e-3));
-        let batch = Batch::new(Purpose::Diagnose, "look for a setting that fixes the failure").at_most(runs);
+        let batch =
+            Batch::new(Purpose::Diagnose, "look for a setting that makes the failure certain").at_most(runs);
         let draw = |_, engine: &Engine| {
             candidate.changed(|plan| factor.definition().sample(plan, &engine.domain(), &mut rng)).request()
         };

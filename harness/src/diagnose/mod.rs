@@ -1,8 +1,8 @@
 //! Says why a failure happens, shows the evidence, and says what to do.
 //!
 //! A cause is confirmed only when it was observed directly, or when an [`experiment`] that removes
-//! it also removes the failure while a sham still fails. A suspect has evidence that falls short of
-//! that. A guess that an experiment refuted, or that there was no time to test, is not shown at all.
+//! it also removes the failure while a sham still fails. A suspect rests on an observation or an
+//! experiment that falls short of that. What an experiment refuted, or had no time for, is not shown.
 
 mod avoid;
 mod block;
@@ -19,7 +19,6 @@ pub use linking::fuzz_loader_log;
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -58,9 +57,9 @@ pub struct Cause {
     pub evidence: Vec<String>,
     #[serde(default)]
     pub advice: String,
-    /// The files that are at fault, where two failures that name the same ones are one bug whichever came first.
+    /// The files or names that clash. Two failures with the same ones are one bug, whichever was loaded first.
     #[serde(skip)]
-    files: BTreeSet<PathBuf>,
+    parties: BTreeSet<String>,
 }
 
 impl Cause {
@@ -76,7 +75,7 @@ impl Cause {
 
     pub fn is_same_root(&self, other: &Self) -> bool {
         let names_the_same =
-            self.summary == other.summary || !self.files.is_empty() && self.files == other.files;
+            self.summary == other.summary || !self.parties.is_empty() && self.parties == other.parties;
         self.is_root() && other.is_root() && self.kind == other.kind && names_the_same
     }
 
@@ -87,8 +86,12 @@ impl Cause {
             summary: summary.into(),
             evidence: Vec::new(),
             advice: advice.into(),
-            files: BTreeSet::new(),
+            parties: BTreeSet::new(),
         }
+    }
+
+    fn between(self, parties: impl IntoIterator<Item = String>) -> Self {
+        Self { parties: parties.into_iter().collect(), ..self }
     }
 
     fn confirmed_if(self, confirmed: bool) -> Self {

@@ -152,7 +152,7 @@ impl Engine<'_> {
         let (least, until) = (batch.patience.0, self.now().saturating_add(batch.patience.1));
         loop {
             while let Some(job) = self.idle_job().filter(|&job| job < jobs) {
-                // A void trial is made up for, but not without end. A trial that only looks has no verdict to lose.
+                // A void trial is made up for, but not without end. A survey is always void, and is not repeated.
                 let made_up =
                     if batch.purpose == Purpose::Setup { 0 } else { progress.voids.min(batch.most) };
                 let counted = progress.launched - made_up;

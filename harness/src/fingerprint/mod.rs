@@ -56,6 +56,11 @@ pub struct LoadedFile {
 }
 
 impl Fingerprint {
+    /// Reads the libraries on another thread, so that a later fingerprint does not have to wait for them.
+    pub fn prepare(libraries: BTreeSet<PathBuf>) {
+        _ = std::thread::Builder::new().spawn(move || libraries.iter().for_each(|path| drop(identify(path))));
+    }
+
     /// With no interpreter and no libraries.
     pub fn of_machine() -> Self {
         machine::describe()

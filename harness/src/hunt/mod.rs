@@ -112,6 +112,11 @@ impl Hunt {
         if is_fixed { Stopping::Fixed } else { Stopping::Adaptive }
     }
 
+    /// Whether time ran out before some failure could be tested.
+    pub fn has_untested(&self) -> bool {
+        self.findings.iter().any(|finding| finding.status == Status::Dismissed(Artefact::Untested))
+    }
+
     /// Counts a trial that the hunt did not launch: another stage's, or one from before the run was resumed.
     pub fn adopt(&mut self, trial: &Trial) {
         self.is_adaptive = true;
@@ -275,14 +280,20 @@ impl Hunt {
         let snapshots = self.lanes.retire(engine)?;
         let effort = if self.is_over { Effort::Thorough } else { Effort::Quick };
         let has_passed = self.counts.as_written().passes() > 0;
-        let scene = confirm::Scene { base: &Request::default(), snapshots: &snapshots, has_passed, effort };
+        let scene = confirm::Scene {
+            base: &Request::default(),
+            snapshots: &snapshots,
+            has_passed,
+            starts: self.counts.starts,
+            effort,
+        };
         let limit = until.saturating_add(OVERTIME.max(engine.pace() * 4)).saturating_sub(engine.now());
         let finding = &mut self.findings[at];
         let was_in_time = engine.within(limit, |engine| confirm::confirm(engine, finding, &scene))?.is_some();
         if !was_in_time {
             engine.retire()?;
             confirm::give_up(finding);
-            self.is_over = true;
+            (self.is_over, self.was_cut_short) = (true, engine.time_left().is_zero());
         }
         let is_final = self.is_over || finding.status == Status::Confirmed;
         finding.confirm_at = if is_final { u64::MAX } else { finding.count * 3 };

@@ -37,10 +37,12 @@ impl Minimizer {
         }
         if !self.has_reached(goal) && engine.domain().factors().next().is_some() {
             engine.ensure_surveyed()?;
+            let before = self.best.candidate.clone();
             self.explore(engine, known, queue, goal)?;
-        }
-        if !self.best.is_certain() {
-            self.measure_rate(engine)?;
+            self.has_explored = !self.has_reached(goal);
+            if self.has_explored && (self.best.candidate != before || self.best.rate.failures < 3) {
+                self.measure_rate(engine)?;
+            }
         }
         Ok(true)
     }
@@ -153,7 +155,7 @@ impl Minimizer {
             followers.for_each(|plan| queue.push_front(plan));
         }
         let tally = self.tally(&candidate, &outcomes);
-        let is_clear = tally.rate() > 1.25 * bar || tally.passes() == 0;
+        let is_clear = tally.passes() == 0 || handicap < 1.0 || is_real_gain(tally, self.best.rate);
         let leads = tally.rate() > bar;
         if leads {
             self.best.rate = tally;
@@ -191,6 +193,11 @@ impl Minimizer {
         self.adopt(candidate.clone(), &engine.ledger().outcomes(&candidate.request()));
         self.weigh(engine, candidate, queue).map(|_| true)
     }
+}
+
+/// Of the many plans that are tried, some lead by luck. Chasing those would never end.
+pub fn is_real_gain(new: Tally, old: Tally) -> bool {
+    new.chance_of_lead_over(old) < 0.1
 }
 
 /// Mostly near the best plan, sometimes near another that failed, and sometimes anywhere.

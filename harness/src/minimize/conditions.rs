@@ -12,7 +12,7 @@ impl Minimizer {
     pub(super) fn drop_factors(&mut self, engine: &mut Engine) -> Result<(), Halt> {
         let plan = self.plan().clone();
         let mut factors = plan.factors();
-        // Pauses and addresses are the least often enough alone, and the least help to a reader.
+        // Addresses and hash seeds come last, since they tell a reader the least about the bug.
         factors.sort_by_key(|factor| matches!(factor, Factor::Layout | Factor::Hash));
         let alone = factors.iter().map(|&factor| plan.with_only(factor));
         let plans: Vec<_> =
@@ -34,12 +34,12 @@ impl Minimizer {
         Ok(())
     }
 
-    /// A cut program that fails with no factor on, where the whole one passes, has a bug of its own.
+    /// A program that has passed as written cannot fail every time with no factor on. If a cut of it does,
+    /// the cut has a bug of its own.
     fn is_fit(&self, engine: &Engine, plan: &Plan) -> bool {
-        let as_written = engine.ledger().outcomes(&Default::default()).any();
-        let is_certain_as_written = as_written.passes() == 0 || !self.best.is_certain();
-        engine.domain_of(&self.best.candidate.variant).allows(plan)
-            && (!plan.factors().is_empty() || is_certain_as_written)
+        let has_passed = engine.ledger().outcomes(&Default::default()).any().passes() > 0;
+        let is_too_good = plan.factors().is_empty() && has_passed && self.best.is_certain();
+        engine.domain_of(&self.best.candidate.variant).allows(plan) && !is_too_good
     }
 
     /// Lets pauses and the watched heap begin after the imports, which makes each later trial quicker.

@@ -5,6 +5,7 @@
 
 use super::candidate::Candidate;
 use crate::engine::{Arm, Batch, Engine, Halt, Outcomes, Purpose};
+use crate::exec::Request;
 use crate::plan::alloc::Alloc;
 use crate::plan::site::{Call, Point, Site};
 use crate::plan::timing::{Delay, Timing};
@@ -48,40 +49,58 @@ pub fn calm(domain: &Domain) -> Option<Plan> {
         .then(|| Plan { timing: Timing::calm(), ..Plan::default() })
 }
 
-/// The controls under which `cut` always fails and `parent` does not.
+fn under(control: &Plan, candidate: &Candidate) -> Request {
+    candidate.with(Plan { cut: candidate.plan.cut.clone(), ..control.clone() }).request()
+}
+
+/// Runs a cut once under each control, and returns those under which it failed.
+fn failing<'c>(engine: &mut Engine, controls: &'c [Plan], cut: &Candidate) -> Result<Vec<&'c Plan>, Halt> {
+    let (batch, mut failed) =
+        (Batch::new(Purpose::Minimize, "check that the cut still passes without the conditions"), Vec::new());
+    let control = |number: u64| &controls[number as usize % controls.len()];
+    engine.series(
+        batch.at_most(controls.len() as u64),
+        |number, _| under(control(number), cut),
+        |number, trial| {
+            failed.extend(trial.failure().map(|_| control(number)));
+            ControlFlow::Continue(())
+        },
+    )?;
+    Ok(failed)
+}
+
+/// For controls that the parent is known to pass. It takes three failures in a row, since the bug itself
+/// may strike under one.
+pub fn passes(engine: &mut Engine, controls: &[Plan], cut: &Candidate) -> Result<bool, Halt> {
+    for control in failing(engine, controls, cut)? {
+        let batch = Batch::new(Purpose::Minimize, "run the cut again, where it failed").at_most(PASSES);
+        if engine.sample(batch, &under(control, cut), |seen| seen.any().passes() > 0)?.any().passes() == 0 {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// A control under which `cut` always fails and `parent` does not.
 pub fn broken(
     engine: &mut Engine,
     controls: &[Plan],
     cut: &Candidate,
     parent: &Candidate,
-) -> Result<Vec<Plan>, Halt> {
-    let under = |control: &Plan, of: &Candidate| {
-        of.with(Plan { cut: of.plan.cut.clone(), ..control.clone() }).request()
-    };
-    let mut failed = Vec::new();
-    engine.series(
-        Batch::new(Purpose::Minimize, "check that the cut still passes without the conditions")
-            .at_most(controls.len() as u64),
-        |number, _| under(&controls[number as usize % controls.len()], cut),
-        |number, trial| {
-            failed.extend(trial.failure().map(|_| &controls[number as usize % controls.len()]));
-            ControlFlow::Continue(())
-        },
-    )?;
+) -> Result<Option<Plan>, Halt> {
     let is_broken = |arms: &[Outcomes]| arms[0].any().passes() == 0 && arms[1].any().passes() >= PASSES;
     let is_settled = |arms: &[Outcomes]| {
         // Where the parent fails as often as not, a cut that always fails has only raised the rate.
         let parent = arms[1].any();
         arms[0].any().passes() > 0 || parent.failures >= parent.passes().max(1) || is_broken(arms)
     };
-    let mut broken = Vec::new();
-    for control in failed {
+    for control in failing(engine, controls, cut)? {
         let batch = Batch::new(Purpose::Minimize, "run the cut beside its parent, where it failed")
             .at_most(MOST_ROUNDS);
         let arms = [cut, parent].map(|candidate| Arm::fixed(under(control, candidate)));
         if is_broken(&engine.contrast(batch, &arms, is_settled)?) {
-            broken.push(control.clone());
+            return Ok(Some(control.clone()));
         }
     }
-    Ok(broken)
+    Ok(None)
 }

@@ -69,6 +69,8 @@ pub struct Minimizer {
     is_careful: bool,
     /// Rejected cuts are being tried again, so it takes more to reject one.
     is_second_look: bool,
+    /// A search for a better plan has come to its end short of its goal.
+    pub(super) has_explored: bool,
     /// Dropping steps leaves all statements to the rewriter, and takes only imports and what follows the failure.
     pub(super) spares_statements: bool,
     /// The controls that some cut has broken. Every later cut must pass them.
@@ -86,6 +88,7 @@ impl Minimizer {
             unverified_since: None,
             is_careful: false,
             is_second_look: false,
+            has_explored: false,
             spares_statements: false,
             guards: Vec::new(),
             snapshots: Snapshots::default(),
@@ -168,9 +171,7 @@ impl Minimizer {
         let forking = may_fork.then_some(Forking { snapshots: &mut self.snapshots, best, example });
         let mut selection = select(engine, why, (&self.bug, test), forking, draw)?;
         if let Some((place, candidate, outcomes)) = &selection.accepted {
-            if change == Change::Conditions
-                || controls::broken(engine, &self.guards, candidate, best)?.is_empty()
-            {
+            if change == Change::Conditions || controls::passes(engine, &self.guards, candidate)? {
                 self.adopt(candidate.clone(), outcomes);
             } else {
                 selection.rejected.push(*place);
@@ -256,8 +257,8 @@ impl Minimizer {
         parent: Candidate,
         mut stage: impl FnMut(&mut Self, &mut Engine) -> Result<(), Halt>,
     ) -> Result<(), Halt> {
-        // The second attempt is careful. A third is for a control that only the careful one's result breaks.
-        for _ in 0..3 {
+        // The second attempt is careful. Each control that a result breaks takes one more.
+        for _ in 0..4 {
             self.unverified_since = Some((self.best.clone(), parent.clone()));
             stage(self, engine)?;
             if self.verify_cuts(engine)? {
@@ -293,10 +294,10 @@ impl Minimizer {
         let controls = needs_controls
             .then(|| controls::all(&engine.domain(), &cut.candidate.plan, self.is_racy(engine)))
             .unwrap_or_default();
-        let broken = controls::broken(engine, &controls, &cut.candidate, &parent)?;
-        if !broken.is_empty() {
+        let untried: Vec<_> = controls.into_iter().filter(|control| !self.guards.contains(control)).collect();
+        if let Some(broken) = controls::broken(engine, &untried, &cut.candidate, &parent)? {
             tracing::info!("the cuts have made a bug of their own, so they are made again with controls");
-            self.guards.extend(broken);
+            self.guards.push(broken);
             return Ok(false);
         }
         self.best = cut;
@@ -336,8 +337,9 @@ impl Minimizer {
         let (candidate, mut outcomes) = (self.best.candidate.clone(), Outcomes::default());
         let (streak, most) =
             (self.streak(engine) * 2, (4.0 * FAILURES as f64 / self.best.rate.rate().max(0.005)) as u64);
-        let batch =
-            Batch::new(Purpose::Minimize, "measure the rate that cuts must keep").at_most(most.max(streak));
+        let batch = Batch::new(Purpose::Minimize, "measure the rate that cuts must keep")
+            .at_most(most.max(streak))
+            .patience(most / 12, Duration::from_secs(3));
         engine.sample_anew(batch, &candidate.request(), &mut outcomes, |outcomes| {
             let tally = self.tally(&candidate, outcomes);
             tally.trials >= streak && (tally.failures >= FAILURES || tally.passes() == 0)

@@ -180,8 +180,8 @@ impl Minimizer {
         if self.is_racy(engine) {
             // The controls hold threads at the places that scouting finds.
             engine.ensure_scouted()?;
-            self.find_guard(engine)?;
         }
+        self.find_guard(engine)?;
         // With no control to catch it, dropping a statement that a check depends on would make the check
         // fail by itself. The rewriter can tell which those are.
         self.spares_statements =
@@ -195,34 +195,48 @@ impl Minimizer {
         Ok(opened)
     }
 
-    /// A race that fails every time as written has no passing side, unless its threads are calmed.
+    /// A check fails by itself once a statement that it depends on is gone. So each cut of one is tried at
+    /// once under a plan that the whole program passes: none, or for a race that needs none, calm threads.
     fn find_guard(&mut self, engine: &mut Engine) -> Result<(), Halt> {
-        let Some(calm) = controls::calm(&engine.domain()).filter(|_| !self.has_passing_side()) else {
+        let needs_factor = self.plan().factors().iter().any(|&it| it != Factor::Order);
+        let calm =
+            controls::calm(&engine.domain()).filter(|_| self.is_racy(engine) && !self.has_passing_side());
+        let Some(control) =
+            if needs_factor { Some(Plan::default()) } else { calm }.filter(|_| is_check(&self.best.example))
+        else {
             return Ok(());
         };
-        let batch = Batch::new(Purpose::Minimize, "see whether it passes with its threads calmed").at_most(2);
-        if engine.sample(batch, &self.best.candidate.with(calm.clone()).request(), |_| false)?.any().failures
-            == 0
-        {
-            self.guards.push(calm);
+        let batch =
+            Batch::new(Purpose::Minimize, "find a plan under which the whole program passes").at_most(2);
+        let seen =
+            engine.sample(batch, &self.best.candidate.with(control.clone()).request(), |_| false)?.any();
+        if seen.rate() < 0.2 {
+            self.guards.push(control);
         }
         Ok(())
     }
 
     /// Makes sure of the rate on more runs, raises it if it has sunk, and leaves the fewest conditions.
     fn polish(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        // A factor that the whole program needed, or that one unlucky run kept, may go now.
+        if self.plan().factors().len() > 1 {
+            self.drop_factors(engine)?;
+        }
         self.drop_onset(engine)?;
         self.harden_pauses(engine)?;
         for _ in 0..POLISHES {
-            let before = self.best.candidate.clone();
             if self.best.is_certain() && self.is_still_certain(engine)? {
                 break;
             } else if self.best.is_certain() {
                 self.measure_rate(engine)?;
                 self.best.rate += Tally { trials: 1, failures: 0 };
+            } else if self.has_explored && !self.is_racy(engine) {
+                break;
             }
-            self.climb(engine, std::slice::from_ref(&before.plan), 1.0)?;
-            if self.best.candidate == before {
+            let before = self.best.clone();
+            self.climb(engine, std::slice::from_ref(&before.candidate.plan), 1.0)?;
+            if !self.best.is_certain() && !climb::is_real_gain(self.best.rate, before.rate) {
+                self.best = before;
                 break;
             }
             self.drop_factors(engine)?;

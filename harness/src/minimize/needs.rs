@@ -8,13 +8,14 @@ use crate::triage::Signature;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// Fisher's test must reach the first level in the end, and the second to stop early. A factor that
-/// decides every run is settled at the first level, since no earlier look could have stopped the test.
+/// Fisher's test must reach the first level in the end. Looking after every round would make that too
+/// easy, so it stops early only at the second, or while every run has gone the factor's way.
 const SIGNIFICANT: f64 = 0.025;
 const CLEAR: f64 = 0.005;
 /// A rate is measured on enough runs to expect this many failures.
 const FAILURES: f64 = 12.0;
-/// Half as many decide a factor that is needed every time, with the strength that a cause asks for.
+/// The first runs, enough to expect this many, go beside runs that lack a factor. Seven failures against
+/// seven passes happen by chance less than once in a thousand times.
 const CONTRASTED_FAILURES: f64 = 7.0;
 /// A quick target gets more runs, up to a hundred, for this much time.
 const SPARE_TIME: Duration = Duration::from_millis(150);
@@ -67,8 +68,9 @@ pub fn need(
         |arms: &[Outcomes]| Need { factor, with: arms[0].of(signature), without: arms[1].of(signature) };
     let is_settled = |arms: &[Outcomes]| {
         let Need { with, without, .. } = need(arms);
-        with.chance_of_lead_over(without)
-            < if with.passes() + without.failures == 0 { SIGNIFICANT } else { CLEAR }
+        need(arms).is_refuted()
+            || with.chance_of_lead_over(without)
+                < if with.passes() + without.failures == 0 { SIGNIFICANT } else { CLEAR }
     };
     let batch = Batch::new(Purpose::Minimize, "run it with a factor, and without").at_most(400);
     let arms = [Arm::fixed(candidate.request()), without(candidate, factor)];
@@ -82,7 +84,7 @@ impl Need {
 
     /// Whether the failure does as well without the factor.
     pub fn is_refuted(&self) -> bool {
-        self.without.failures >= 10 && self.without.rate() >= self.with.rate()
+        self.without.failures >= CONTRASTED_FAILURES as u64 && self.without.rate() >= self.with.rate()
     }
 }
 

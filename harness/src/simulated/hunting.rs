@@ -76,6 +76,29 @@ fn a_failure_of_another_allocator_alone_is_an_artefact() {
 }
 
 #[test]
+fn an_instrument_that_the_target_objects_to_is_blamed_and_turned_off() {
+    let mut engine = engine(script(4), &Factor::ALL, 2, 1, |scene| Outcome {
+        end: End::Exit(scene.request.uses_shim().into()),
+        watched: true,
+        ..pass()
+    });
+    let statuses: Vec<_> =
+        hunt(&mut engine, iters(500)).findings().iter().map(|finding| finding.status).collect();
+    assert_eq!(statuses, [Status::Dismissed(Artefact::Instrument)]);
+    assert!(!engine.domain().can.preload && engine.domain().can.trace);
+}
+
+#[test]
+fn a_failure_that_needs_what_an_instrument_does_is_not_blamed_on_it() {
+    let needs_heap = |scene: Scene| Outcome {
+        end: End::Exit(scene.request.plan.alloc.heap.is_some().into()),
+        watched: true,
+        ..pass()
+    };
+    assert_eq!(statuses(&Factor::ALL, needs_heap), [Status::Confirmed]);
+}
+
+#[test]
 fn an_exit_that_only_reordering_brings_is_learned_as_a_dependency() {
     let mut engine = engine(script(5), &[Factor::Order], 2, 1, |scene| {
         let order = scene.request.plan.sequence(5);

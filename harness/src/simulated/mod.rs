@@ -3,6 +3,8 @@
 //! Every test is seeded and the clock is simulated, so none can fail by chance.
 
 #[cfg(test)]
+mod engine;
+#[cfg(test)]
 mod hunting;
 #[cfg(test)]
 mod shrinking;

@@ -83,6 +83,16 @@ fn a_cut_never_swaps_the_bug_for_another() {
 }
 
 #[test]
+fn a_cut_that_fails_without_the_conditions_is_rejected() {
+    // Step 12 is a `join`. Without it the same check fails whatever the plan.
+    let (plan, _) = shrink(1, |scene| {
+        let plan = &scene.request.plan;
+        crash_if(!plan.cut.dropped.contains(&20) && (plan.hash.is_some() || plan.cut.dropped.contains(&12)))
+    });
+    assert_eq!((plan.sequence(STEPS), plan.factors()), (vec![12, 20], vec![Factor::Hash]));
+}
+
+#[test]
 fn the_rate_is_raised_before_cutting() {
     let (plan, _) = shrink(1, |scene| {
         let rate = if scene.request.plan.alloc.python.is_some() { 1.0 } else { 0.03 };

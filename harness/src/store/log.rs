@@ -31,7 +31,7 @@ pub struct Line<'a> {
     /// How often the run had been resumed.
     #[serde(rename = "sitting", default, skip_serializing_if = "crate::plan::is_default")]
     pub resumes: u32,
-    /// When it ended, from the start of the command that ran it.
+    /// When it ended, in the time that its command had spent hunting and confirming.
     #[serde(default)]
     pub at_millis: u64,
     pub purpose: Purpose,

@@ -1,6 +1,8 @@
 //! The real binary and the public interface, on real programs. One executable is quicker to link than many.
 
 mod agent;
+mod answers;
+mod applications;
 mod assumptions;
 mod bisect;
 mod causes;
@@ -17,6 +19,7 @@ mod manual;
 mod merge;
 mod python;
 mod readme;
+mod release;
 mod report;
 mod resume;
 mod rights;
@@ -24,5 +27,6 @@ mod run;
 mod semaphores;
 mod shared_memory;
 mod specimens;
+mod structure;
 mod support;
 mod uv;

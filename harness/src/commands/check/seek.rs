@@ -28,7 +28,7 @@ impl Examination<'_> {
         if self.found().is_none() && *self.plan() != Plan::default() {
             self.nearby(is_stale)?;
         }
-        // Nor is a known bug called gone without a hunt.
+        // A plan for another build proves little, and a known bug is not called gone without a hunt.
         if self.found().is_none() && (is_stale || self.checked.expect == Expect::Fail) {
             self.hunt()?;
         }

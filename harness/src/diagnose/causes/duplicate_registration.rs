@@ -73,7 +73,8 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
         }
         (_, None) => what,
     };
-    let cause = Cause::suspected(CauseKind::DuplicateRegistration, summary, registry.advice);
+    let cause =
+        Cause::suspected(CauseKind::DuplicateRegistration, summary, registry.advice).between([name.into()]);
     let only = (holders.len() == 2).then(|| "no other loaded library holds that name".into());
     Ok(Some(cause.confirmed_if(true).with([format!("the registry said: {}", &refusal[0])]).with(only)))
 }

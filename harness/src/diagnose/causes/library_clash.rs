@@ -120,8 +120,8 @@ fn describe(clash: &Shadowed, links: &Links, owners: &Owners) -> Cause {
     );
     let advice = "install versions that bring the same library, or use them in separate processes; a package \
                   can give its copy a SONAME of its own, as auditwheel does";
-    let files = [served.path.clone(), clash.wanted.clone()].into();
-    Cause { files, ..Cause::suspected(CauseKind::LibraryClash, summary, advice) }
+    Cause::suspected(CauseKind::LibraryClash, summary, advice)
+        .between([&served.path, &clash.wanted].map(|path| path.display().to_string()))
         .with(first_user(served, links, owners))
 }
 

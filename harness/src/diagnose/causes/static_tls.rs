@@ -29,7 +29,13 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
     };
     let summary = format!("{name} needs {need}static thread-local storage, {reason}");
     let said = "the loader said: cannot allocate memory in static TLS block".into();
-    Ok(Some(Cause::suspected(CauseKind::StaticTls, summary, ADVICE).confirmed_if(true).with([said])))
+    let parties = own.iter().chain(&others).map(|(module, _)| module.file_name());
+    Ok(Some(
+        Cause::suspected(CauseKind::StaticTls, summary, ADVICE)
+            .between(parties)
+            .confirmed_if(true)
+            .with([said]),
+    ))
 }
 
 /// With the bytes that each takes, the largest first.

@@ -179,6 +179,7 @@ fn describe(symbols: &[Shared], links: &Links, owners: &Owners) -> Cause {
         "stop exporting it from the library that bundles the code: compile with -fvisibility=hidden, link \
          static libraries with -Wl,--exclude-libs,ALL, or list the exports in a version script",
     )
+    .between(symbols.iter().map(|it| it.symbol.clone()))
     .with([format!("{users} has its own definition, but is bound to the other's: {why}")])
     .with(sizes)
 }

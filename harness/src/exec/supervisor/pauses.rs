@@ -139,7 +139,9 @@ impl Pauses {
             // The race may be in any of these frames, so each is logged as a pause. Shrinking finds the one
             // that matters.
             let frames = inspector.stack(&process, ptrace::unwinding_from(&registers));
-            for frame in frames.into_iter().filter(|frame| !frame.is_runtime()).take(MAX_BREAKPOINTS) {
+            for frame in
+                frames.into_iter().filter(|frame| !frame.inlined && !frame.is_runtime()).take(MAX_BREAKPOINTS)
+            {
                 let site = Site {
                     module: frame.module,
                     offset: frame.offset,

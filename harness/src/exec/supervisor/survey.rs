@@ -240,7 +240,7 @@ fn decode(process: &Process, address: u64, inspector: &mut Inspector) -> Option<
 /// The nearest return address in the program's own code.
 fn own_caller(process: &Process, registers: &user_regs_struct, inspector: &mut Inspector) -> Option<u64> {
     let frames = inspector.stack(process, ptrace::unwinding_from(registers));
-    let caller = frames.iter().skip(1).find(|frame| !frame.is_runtime())?;
+    let caller = frames.iter().filter(|frame| !frame.inlined).skip(1).find(|frame| !frame.is_runtime())?;
     inspector.address_of(process, &caller.module, caller.offset)
 }
 

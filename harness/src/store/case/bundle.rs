@@ -81,7 +81,8 @@ impl Bundle {
         Ok(bundle)
     }
 
-    /// Writes the modules that shrinking has cut, and notes each that may have been cut or moved into the script.
+    /// Writes the modules that shrinking has cut, and notes them. It also notes each module that
+    /// the script no longer imports itself, since that may have been moved into it.
     fn put_shrunk_modules(&mut self, case: &Path, home: &Path, target: &Target) -> Result<(), StoreError> {
         let Some(cut) = target.as_script().and_then(|script| script.rewritten.as_ref()) else {
             return Ok(());

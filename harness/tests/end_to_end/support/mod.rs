@@ -74,6 +74,12 @@ impl Sandbox {
         this
     }
 
+    /// With the files that lie in a folder, in place of any that have their names.
+    pub fn with_files_of(self, folder: &Path) -> Self {
+        self.program("cp", &["-a", "--remove-destination", folder.join(".").to_str().unwrap(), "."]).exits(0);
+        self
+    }
+
     pub fn read(&self, name: impl AsRef<Path>) -> String {
         fs::read_to_string(self.path().join(name)).unwrap()
     }

@@ -1,0 +1,9 @@
+#!/bin/sh
+here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd -P) || exit 2
+# local.toml says where the case ran. Without it, the paths are relative to the case.
+folder=$(sed -n "s/^folder = ['\"]\(.*\)['\"]$/\1/p" "$here/local.toml" 2>/dev/null)
+[ -d "$folder" ] || folder="$here"/'../../..'
+cd "$folder" 2>/dev/null || cd "$here" || exit 2
+python=$(sed -n "s/^python = ['\"]\(.*\)['\"]$/\1/p" "$here/local.toml" 2>/dev/null)
+[ -x "$python" ] || python=python3
+exec env 'MODE=slow' "${PYTHON:-$python}" "$here"/'repro.py'
