@@ -21,8 +21,24 @@ from typing import Any
 import tomllib
 
 ROOT = Path(__file__).resolve().parent.parent
-REAL = ["hext_order", "highs_twice", "pyarrow_exit", "ast_threads", "pool_hang", "etree_exit", "pillow_stroke"]
-OFFLINE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up 2>/dev/null; exec "$@"', "sh"]
+REAL = [
+    "hext_order",
+    "highs_twice",
+    "pyarrow_exit",
+    "ast_threads",
+    "pool_hang",
+    "etree_exit",
+    "pillow_stroke",
+]
+OFFLINE = [
+    "unshare",
+    "--net",
+    "--map-root-user",
+    "sh",
+    "-c",
+    'ip link set lo up 2>/dev/null; exec "$@"',
+    "sh",
+]
 
 
 @dataclass
@@ -70,20 +86,30 @@ def answer(stressrun: Path, program: Program, replays: int) -> Answer:
 def real(stressrun: Path, name: str) -> Program:
     """Builds the case's environment first, which is the one step that needs the network."""
     folder = ROOT / "corpora/real" / name
-    subprocess.run([stressrun, "env", "--no-network", "repro.py"], cwd=folder, capture_output=True, check=True)
+    subprocess.run(
+        [stressrun, "env", "--no-network", "repro.py"], cwd=folder, capture_output=True, check=True
+    )
     return Program(name, folder, ["repro.py"])
 
 
 def specimens(built: Path, names: list[str]) -> list[Program]:
-    expected = {path.parent.name: tomllib.loads(path.read_text()) for path in ROOT.glob("targets/*/expect.toml")}
-    chosen = sorted(name for name, it in expected.items() if it["group"] != "correct" and (not names or name in names))
+    expected = {
+        path.parent.name: tomllib.loads(path.read_text()) for path in ROOT.glob("targets/*/expect.toml")
+    }
+    chosen = sorted(
+        name for name, it in expected.items() if it["group"] != "correct" and (not names or name in names)
+    )
     if chosen:
         subprocess.run(["make", "-s", "-C", ROOT / "targets", f"OUT={built}", *chosen], check=True)
     return [Program(name, built / "buggy" / name, expected[name]["args"]) for name in chosen]
 
 
 def table(programs: list[Program], builds: list[Path], replays: int) -> None:
-    columns = [f"{what}{label}" for label in ["", ", before"][: len(builds)] for what in ["Seconds", "Cause", "Lines", "Replays"]]
+    columns = [
+        f"{what}{label}"
+        for label in ["", ", before"][: len(builds)]
+        for what in ["Seconds", "Cause", "Lines", "Replays"]
+    ]
     print(f"| Program | {' | '.join(columns)} | Times sooner |\n|{'---|' * (len(columns) + 2)}")
     ratios = []
     for program in programs:
@@ -91,7 +117,9 @@ def table(programs: list[Program], builds: list[Path], replays: int) -> None:
         ratios.append(answers[-1].seconds / answers[0].seconds)
         cells = [cell for one in answers for cell in one.cells()]
         print(f"| `{program.name}` | {' | '.join(cells)} | {ratios[-1]:.1f} |", flush=True)
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f} times sooner; least: {min(ratios):.1f}.\n")
+    print(
+        f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f} times sooner; least: {min(ratios):.1f}.\n"
+    )
 
 
 def main() -> None:
@@ -99,7 +127,9 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="real cases and specimens [default: all]")
     parser.add_argument("--stressrun", type=Path, default=ROOT / "target/release/stressrun")
     parser.add_argument("--before", type=Path, help="the earlier build")
-    parser.add_argument("--built", type=Path, default=ROOT / "targets/build", help="where specimens are built")
+    parser.add_argument(
+        "--built", type=Path, default=ROOT / "targets/build", help="where specimens are built"
+    )
     parser.add_argument("--replays", type=int, default=20)
     options = parser.parse_args()
     builds = [build.resolve() for build in (options.stressrun, options.before) if build]

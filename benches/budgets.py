@@ -55,7 +55,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", help="more targets, each as one word")
     parser.add_argument("--stressrun", type=Path, default=ROOT / "target/release/stressrun")
-    parser.add_argument("--built", type=Path, default=ROOT / "targets/build", help="where specimens are built")
+    parser.add_argument(
+        "--built", type=Path, default=ROOT / "targets/build", help="where specimens are built"
+    )
     parser.add_argument("--budget", type=float, default=2, help="in seconds")
     parser.add_argument("--no-specimens", action="store_true")
     options = parser.parse_args()

@@ -75,7 +75,13 @@ pub fn save(engine: &mut Engine, minimized: &Minimized, folder: &Path) -> Result
     // saved files are the better subject, since their contrast with and without pauses has just been run.
     let subject = if best.candidate.plan.has(Factor::Timing) || is_command { &best } else { source };
     let (candidate, signature) = (subject.candidate.clone(), subject.example.signature.clone());
-    let subject = Subject { candidate, signature, rate, failure: minimized.unrewritten.example.clone() };
+    let subject = Subject {
+        candidate,
+        signature,
+        rate,
+        failure: minimized.unrewritten.example.clone(),
+        is_tuned: minimized.is_complete,
+    };
     Ok(Saved { minimal, subject, beside })
 }
 

@@ -3,10 +3,8 @@
 //! Almost any change can hide a memory bug. So for a cure both arms run the same plans, which differ
 //! from round to round in allocator settings and layout, and one failure of any kind refutes it.
 
+use super::cure::Cure;
 use super::inquiry::Effort;
-use super::linking::Links;
-use super::linking::sharing::Shared;
-use super::linking::unshare::Copies;
 use super::{Cause, Inquiry};
 use crate::engine::{Arm, Batch, Engine, Halt, Outcomes, Purpose};
 use crate::exec::{Request, Swap, Variant};
@@ -15,7 +13,6 @@ use crate::plan::{Domain, Factor, Plan, Rng};
 use crate::stats::Tally;
 use crate::triage::Signature;
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 /// Fisher's test must reach the first level to confirm a cause. It stops early only at the second,
@@ -119,34 +116,6 @@ impl Results {
     pub fn judge(&self, cause: Cause, treated: &str, sham: &str) -> Option<Cause> {
         let judged = cause.confirmed_if(self.is_upheld()).with(self.describe(treated, sham));
         (!matches!(self.ruling, Ruling::Refuted | Ruling::Unknown)).then_some(judged)
-    }
-}
-
-/// Changed libraries with which the failure went away, and unchanged copies with which it stayed.
-pub struct Cure {
-    treated: Vec<Swap>,
-    sham: Vec<Swap>,
-    /// They hold the files.
-    _copies: [Copies; 2],
-}
-
-impl Cure {
-    /// These symbols are no longer shared.
-    pub(super) fn unsharing(links: &Links, symbols: &[Shared]) -> io::Result<Self> {
-        let [mut changed, mut unchanged] = <[Copies; 2]>::default();
-        let (treated, sham) = (changed.unsharing(links, symbols)?, unchanged.swaps(links, symbols)?);
-        Ok(Self { treated, sham, _copies: [changed, unchanged] })
-    }
-
-    /// One library takes the place of another.
-    pub(super) fn replacing(served: &Path, wanted: &Path) -> io::Result<Self> {
-        let mut copies = <[Copies; 2]>::default();
-        let swaps = |stand_in| vec![Swap { original: served.into(), stand_in }];
-        Ok(Self {
-            treated: swaps(copies[0].of(wanted)?),
-            sham: swaps(copies[1].of(served)?),
-            _copies: copies,
-        })
     }
 }
 

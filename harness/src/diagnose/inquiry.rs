@@ -1,15 +1,14 @@
 //! One failure under investigation: what is known of it, and the means to learn more.
 
-use super::experiment::Cure;
+use super::cure::Cure;
 use super::linking::Links;
-use super::{Cause, block, causes};
+use super::subject::Subject;
+use super::{Cause, block};
 use crate::engine::{Batch, Engine, Halt, Purpose};
-use crate::exec::Request;
 use crate::fingerprint::Owners;
-use crate::minimize::Candidate;
 use crate::plan::{Factor, Plan};
 use crate::target::Target;
-use crate::triage::{Failure, Signature};
+use crate::triage::Failure;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -18,38 +17,6 @@ use std::time::Duration;
 /// The rates at which a hash seed or a layout is looked for that makes a failure certain. Above them it
 /// takes too many runs to tell "certain" from the usual rate, and below them to find the setting.
 const TESTABLE_RATES: Range<f64> = 0.02..0.8;
-
-/// A failure, and a program and a plan that show it.
-#[derive(Clone)]
-pub struct Subject {
-    pub candidate: Candidate,
-    /// How the candidate fails, and how often.
-    pub signature: Signature,
-    pub rate: f64,
-    /// The same bug in the user's own text, whose names and lines a cause should give.
-    pub failure: Failure,
-}
-
-impl Subject {
-    /// For a failure of the target as the user named it.
-    pub fn unshrunk(engine: &Engine, plan: Plan, failure: &Failure, rate: f64) -> Self {
-        let candidate = Candidate::new(engine.original(), plan);
-        Self { candidate, signature: failure.signature.clone(), rate, failure: failure.clone() }
-    }
-
-    pub fn plan(&self) -> &Plan {
-        &self.candidate.plan
-    }
-
-    /// How many runs it takes to miss the failure with no more than this chance. A race that fails
-    /// every time may no longer do so once something has been changed.
-    pub(super) fn runs_to_see(&self, miss: f64) -> u64 {
-        match self.rate >= 1.0 && !self.failure.involves_threads() && !self.plan().has(Factor::Timing) {
-            true => 1,
-            false => (miss.ln() / (1.0 - self.rate.clamp(0.02, 0.9)).ln()).ceil() as u64,
-        }
-    }
-}
 
 /// What an inquiry may run.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,7 +46,7 @@ pub struct Inquiry<'i, 'a> {
     pub(super) pythons: &'i [PathBuf],
     pub(super) owners: Rc<Owners>,
     pub(super) found: Diagnosis,
-    effort: Effort,
+    pub(super) effort: Effort,
     links: Option<Rc<Links>>,
     has_sought_block: bool,
 }
@@ -93,25 +60,6 @@ impl<'i, 'a> Inquiry<'i, 'a> {
 
     pub fn with_pythons(self, pythons: &'i [PathBuf]) -> Self {
         Self { pythons, ..self }
-    }
-
-    /// Leaves in `diagnosis` what is known, even when it is interrupted.
-    pub fn diagnose(mut self, diagnosis: &mut Diagnosis) -> Result<(), Halt> {
-        let mut result = Ok(());
-        for detector in causes::ALL {
-            if detector.is_always_asked || !self.is_settled() {
-                match (detector.explain)(&mut self) {
-                    Ok(found) => self.found.causes.extend(found),
-                    Err(halt) => (result, self.effort) = (Err(halt), Effort::Glance),
-                }
-            }
-        }
-        if self.is_settled() {
-            self.found.causes.retain(|cause| cause.confirmed);
-        }
-        self.found.causes.sort_by_key(|cause| !cause.confirmed);
-        *diagnosis = self.found;
-        result
     }
 
     /// The program that experiments run.
@@ -177,13 +125,13 @@ impl<'i, 'a> Inquiry<'i, 'a> {
     /// The subject's plan, with a setting of `factor` under which it has failed. Where the plan leaves
     /// the factor to chance and fails by chance, one is looked for. Nothing once any cause is confirmed.
     pub(super) fn failing_with(&mut self, factor: Factor) -> Result<Option<Plan>, Halt> {
-        let Subject { candidate, signature, rate, .. } = self.subject;
+        let Subject { candidate, signature, rate, is_tuned, .. } = self.subject;
         let can_matter = factor.definition().weight(&self.engine.domain()) > 0.0;
         if self.found.causes.iter().any(|cause| cause.confirmed) {
             return Ok(None);
         } else if candidate.plan.has(factor) {
             return Ok(Some(candidate.plan.clone()));
-        } else if !TESTABLE_RATES.contains(rate) || !can_matter {
+        } else if *is_tuned || !TESTABLE_RATES.contains(rate) || !can_matter {
             return Ok(None);
         }
         let (mut rng, runs) = (self.engine.new_rng(), self.subject.runs_to_see(1e-3));
@@ -198,17 +146,7 @@ impl<'i, 'a> Inquiry<'i, 'a> {
         Ok(self.attempt(Effort::Experiment, search)?.flatten())
     }
 
-    fn is_settled(&self) -> bool {
+    pub(super) fn is_settled(&self) -> bool {
         self.found.causes.iter().any(Cause::is_root)
     }
-}
-
-/// What could go wrong in a run of the target that did not fail, the likeliest first.
-pub fn hazards(engine: &mut Engine, plan: &Plan) -> Result<Vec<Cause>, Halt> {
-    let (links, _) = Links::record(engine, Request::start(plan.clone()))?;
-    if links.modules.is_empty() {
-        engine.note("glibc's loader gave no account of the run, so no hazard can be found");
-    }
-    let scene = causes::Scene { links: &links, owners: &Owners::default(), target: engine.target() };
-    Ok(causes::HAZARDS.iter().flat_map(|list| list(&scene)).collect())
 }

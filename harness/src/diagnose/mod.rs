@@ -7,15 +7,19 @@
 mod avoid;
 mod block;
 mod causes;
+mod cure;
 mod experiment;
 mod inquiry;
 mod linking;
 mod phrases;
+mod subject;
 
 pub use avoid::{Avoidance, avoidances};
-pub use inquiry::{Diagnosis, Effort, Inquiry, Subject, hazards};
+pub use causes::hazards;
+pub use inquiry::{Diagnosis, Effort, Inquiry};
 #[cfg(any(fuzzing, test))]
 pub use linking::fuzz_loader_log;
+pub use subject::Subject;
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;

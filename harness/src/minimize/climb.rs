@@ -35,12 +35,17 @@ impl Minimizer {
         if self.best.rate.failures == 0 && !self.find_foothold(engine, known, &mut queue)? {
             return Ok(false);
         }
+        if !self.best.is_certain() && !self.has_explored {
+            self.pin_chance(engine, &mut queue)?;
+        }
         if !self.has_reached(goal) && engine.domain().factors().next().is_some() {
             engine.ensure_surveyed()?;
             let before = self.best.candidate.clone();
             self.explore(engine, known, queue, goal)?;
             self.has_explored = !self.has_reached(goal);
-            if self.has_explored && (self.best.candidate != before || self.best.rate.failures < 3) {
+            let is_quick = engine.starts_in(Duration::from_secs(1)) > 50;
+            if self.has_explored && (self.best.candidate != before || self.best.rate.failures < 3 || is_quick)
+            {
                 self.measure_rate(engine)?;
             }
         }
@@ -50,6 +55,45 @@ impl Minimizer {
     /// Listed pauses can be shrunk and named, so scattered ones are never the goal.
     fn has_reached(&self, goal: f64) -> bool {
         self.best.rate.failures > 0 && self.best.rate.rate() >= goal && !self.plan().timing.is_scattered()
+    }
+
+    /// The likely answer for a failure that comes and goes without threads is that addresses or the hash seed
+    /// decide it. Then the first setting of those that fails once fails every time.
+    fn pin_chance(&mut self, engine: &mut Engine, queue: &mut VecDeque<Plan>) -> Result<(), Halt> {
+        let best = self.best.candidate.clone();
+        let factors: Vec<_> =
+            engine.domain().factors().filter(|it| it.definition().is_chance_when_off()).collect();
+        if factors.iter().all(|&factor| best.plan.has(factor))
+            || best.plan.has(Factor::Timing) && self.is_racy(engine)
+        {
+            return Ok(());
+        }
+        let batch = Batch::new(Purpose::Minimize, "fix what is left to chance")
+            .at_most((4.0 / self.best.rate.rate().max(0.01)) as u64);
+        let found = engine.find(
+            batch,
+            |_, engine| {
+                best.changed(|plan| {
+                    factors
+                        .iter()
+                        .for_each(|it| it.definition().sample(plan, &engine.domain(), &mut self.rng))
+                })
+                .request()
+            },
+            |trial| {
+                trial
+                    .failure()
+                    .filter(|it| self.bug.is_shown_by(&best, it))
+                    .map(|_| best.with(trial.request.plan.clone()))
+            },
+        )?;
+        let Some(pinned) = found else { return Ok(()) };
+        let batch = Batch::new(Purpose::Minimize, "see whether that fails every time").at_most(3);
+        let seen = engine.sample(batch, &pinned.request(), |seen| self.tally(&pinned, seen).passes() > 0)?;
+        if self.tally(&pinned, &seen).passes() == 0 {
+            self.weigh(engine, pinned, queue)?;
+        }
+        Ok(())
     }
 
     fn explore(

@@ -2,6 +2,8 @@
 
 use super::minimizer::{Change, Minimizer};
 use crate::engine::{Engine, Halt};
+use crate::plan::site::{Call, Point};
+use crate::plan::timing::Delay;
 use crate::plan::{Factor, Plan};
 
 /// A creator that waits this long has seen its new thread get going, even on a busy machine.
@@ -92,7 +94,11 @@ impl Minimizer {
         let longer = self.best.candidate.changed(|plan| plan.timing.lengthen());
         self.try_first(engine, ("lengthen the pauses", Change::Conditions), vec![longer])?;
         let best = self.best.candidate.clone();
+        let is_brief = |delay: &Delay| {
+            delay.site.point == Point::After(Call::ThreadCreate) && delay.micros < HEAD_START_MICROS
+        };
         if self.best.is_certain()
+            && !best.plan.timing.delays.iter().any(is_brief)
             && self.keeps_rate(engine, &best.changed(|plan| plan.timing.one_cpu = true))?
         {
             return Ok(());

@@ -339,7 +339,7 @@ impl Minimizer {
             (self.streak(engine) * 2, (4.0 * FAILURES as f64 / self.best.rate.rate().max(0.005)) as u64);
         let batch = Batch::new(Purpose::Minimize, "measure the rate that cuts must keep")
             .at_most(most.max(streak))
-            .patience(most / 12, Duration::from_secs(3));
+            .patience(most / 12, Duration::from_secs(5));
         engine.sample_anew(batch, &candidate.request(), &mut outcomes, |outcomes| {
             let tally = self.tally(&candidate, outcomes);
             tally.trials >= streak && (tally.failures >= FAILURES || tally.passes() == 0)

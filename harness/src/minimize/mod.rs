@@ -37,6 +37,8 @@ use std::time::Duration;
 /// Raising the rate and simplifying can each make way for the other, but seldom more often than this.
 const POLISHES: usize = 3;
 
+/// One that opens the window, and one that gives the other thread a head start.
+const FEW_PAUSES: usize = 2;
 /// Cutting begins at this rate. The rest of the way is climbed afterwards, when runs are quicker.
 const WORKABLE_RATE: f64 = 0.7;
 
@@ -240,7 +242,13 @@ impl Minimizer {
                 break;
             }
             self.drop_factors(engine)?;
-            self.simplify(engine)?;
+            // Taking a pause from a short list would mostly undo the gain.
+            if self.plan().timing.delays.len() > FEW_PAUSES
+                || self.plan().factors() != [Factor::Timing]
+                || self.plan().timing.is_scattered()
+            {
+                self.simplify(engine)?;
+            }
             self.harden_pauses(engine)?;
         }
         Ok(())

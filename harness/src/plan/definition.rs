@@ -24,6 +24,11 @@ pub trait Definition {
     /// Phrases that complete "needs …".
     fn describe(&self, plan: &Plan, domain: &Domain) -> Vec<String>;
 
+    /// Whether the factor, when it is off, is left to chance. A setting then makes one of those chances repeat.
+    fn is_chance_when_off(&self) -> bool {
+        false
+    }
+
     /// Draws again what a fork can still change after `done` steps. The rest is inherited.
     fn sample_fork(&self, _plan: &mut Plan, _done: usize, _domain: &Domain, _rng: &mut Rng) {}
 

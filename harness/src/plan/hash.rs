@@ -29,6 +29,10 @@ impl Definition for HashFactor {
         plan.hash.iter().map(|seed| (VARIABLE.into(), seed.to_string())).collect()
     }
 
+    fn is_chance_when_off(&self) -> bool {
+        true
+    }
+
     fn describe(&self, plan: &Plan, _: &Domain) -> Vec<String> {
         plan.hash.iter().map(|seed| format!("{VARIABLE}={seed}")).collect()
     }

@@ -77,6 +77,10 @@ impl Definition for LayoutFactor {
         self.sample(plan, domain, rng);
     }
 
+    fn is_chance_when_off(&self) -> bool {
+        true
+    }
+
     fn describe(&self, plan: &Plan, _: &Domain) -> Vec<String> {
         let Some(layout) = plan.layout else { return Vec::new() };
         let offsets = [

@@ -1,7 +1,7 @@
 //! What the summary of a merged run holds beyond that of a single one.
 
+use super::rate::Rate;
 use super::shard::Slot;
-use super::summary::Rate;
 use crate::fingerprint::Fingerprint;
 use crate::stats::Tally;
 use serde::{Deserialize, Serialize};

@@ -2,6 +2,7 @@
 
 pub mod describe;
 pub mod merged;
+mod rate;
 pub mod shard;
 pub mod summary;
 

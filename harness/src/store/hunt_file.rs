@@ -1,6 +1,6 @@
 //! `hunt.json`: what a run was asked to do. It is written before the first trial, for `--resume`.
 
-use super::run::{PARENT, spare_parent};
+use super::run::{HUNT_FILE, PARENT, spare_parent};
 use super::stamp::stamp;
 use super::{RunFolder, StoreError, TargetSpec, UNFINISHED, failed_to, invalid};
 use crate::hunt::Limits;
@@ -12,8 +12,6 @@ use sha2::{Digest, Sha256};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-
-pub(super) const FILE: &str = "hunt.json";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HuntFile {
@@ -91,7 +89,7 @@ impl HuntFile {
 
 impl RunFolder {
     pub fn save_hunt_file(&self, asked: &HuntFile) -> Result<(), StoreError> {
-        super::write_json(&self.path.join(FILE), asked)
+        super::write_json(&self.path.join(HUNT_FILE), asked)
     }
 
     /// The run in `out`, or else the latest under `stressrun-out/` whose hunt file `fit` accepts.
@@ -99,9 +97,9 @@ impl RunFolder {
         out: Option<&Path>,
         fit: impl Fn(&HuntFile) -> bool,
     ) -> Result<Option<(Self, HuntFile)>, StoreError> {
-        let open = |path: PathBuf| super::read(&path.join(FILE)).map(|asked| (Self { path }, asked));
+        let open = |path: PathBuf| super::read(&path.join(HUNT_FILE)).map(|asked| (Self { path }, asked));
         match out {
-            Some(out) if out.join(FILE).exists() => open(out.into()).map(Some),
+            Some(out) if out.join(HUNT_FILE).exists() => open(out.into()).map(Some),
             Some(out) if Self::holds_run(out) => {
                 Err(invalid(out, "only a hunt on one machine can be resumed"))
             }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+pub(super) const HUNT_FILE: &str = "hunt.json";
 pub(super) const PARENT: &str = "stressrun-out";
 
 pub struct RunFolder {
@@ -130,7 +131,7 @@ impl RunFolder {
     /// Removes the folder of a run that never had a trial to keep.
     pub fn discard(self) {
         _ = fs::remove_file(self.log());
-        _ = fs::remove_file(self.path.join(super::hunt_file::FILE));
+        _ = fs::remove_file(self.path.join(HUNT_FILE));
         if let Some(parent) = self.path.parent().filter(|&it| it == Path::new(PARENT) || it == spare_parent())
         {
             _ = fs::remove_dir(&self.path).and_then(|()| fs::remove_dir(parent));

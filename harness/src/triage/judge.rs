@@ -1,7 +1,7 @@
 //! Turns the outcome of a trial into a verdict.
 
 use super::sanitizer::SanitizerReport;
-use super::signature::Signature;
+use super::signature::{Signature, exit_status};
 use super::traceback::{self, Origin, Raised};
 use super::{
     Failure, HEAP_DAMAGE, Kind, TIMEOUT, Verdict, detail, exception, last_words, signal_name, stack,
@@ -146,10 +146,6 @@ impl Triage {
 
 fn signature(kind: Kind, ending: String, place: Option<String>) -> Signature {
     Signature { kind, ending, place, detail: None }
-}
-
-pub(super) fn exit_status(code: i32) -> String {
-    format!("exit status {code}")
 }
 
 /// The step that was running: from the agent's count if it ran, and otherwise from the stacks.

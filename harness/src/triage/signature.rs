@@ -25,6 +25,11 @@ pub struct Signature {
     pub detail: Option<String>,
 }
 
+/// The ending of a target that exited by itself.
+pub(super) fn exit_status(code: i32) -> String {
+    format!("exit status {code}")
+}
+
 impl Signature {
     pub fn lacks_stack(&self) -> bool {
         self.place.is_none()
@@ -32,7 +37,7 @@ impl Signature {
 
     /// Whether the target exits with status 0 all the same.
     pub fn is_silent(&self) -> bool {
-        self.ending == super::judge::exit_status(0)
+        self.ending == exit_status(0)
     }
 
     /// Whether nothing that is known of the two tells them apart.

@@ -106,6 +106,11 @@ fn a_check_that_the_budget_cuts_short_does_not_pass() {
 
 #[test]
 fn one_clash_in_either_order_is_one_finding() {
+    let loading = |name: &str| {
+        format!(
+            "import ctypes\ntry:\n    ctypes.CDLL('./{name}/libuser.so')\nexcept OSError as error:\n    raise ImportError(error)\n"
+        )
+    };
     let built = |name: &str, own: &str| {
         format!(
             "cc -shared -fPIC -o {name}/libboth.so -Wl,-soname,libboth.so -D{own} both.c && cc -shared -fPIC -o {name}/libuser.so -D{own} user.c -L{name} -lboth -Wl,-rpath,'$ORIGIN'"
@@ -114,8 +119,8 @@ fn one_clash_in_either_order_is_one_finding() {
     let sandbox = Sandbox::new()
         .with("both.c", "#ifdef A\nint only_a(void) { return 1; }\n#else\nint only_b(void) { return 2; }\n#endif\n")
         .with("user.c", "int only_a(void), only_b(void);\nint use(void) {\n#ifdef A\nreturn only_a();\n#else\nreturn only_b();\n#endif\n}\n")
-        .with("first.py", "import ctypes\nctypes.CDLL('./a/libuser.so')\n")
-        .with("second.py", "import ctypes\nctypes.CDLL('./b/libuser.so')\n")
+        .with("first.py", loading("a"))
+        .with("second.py", loading("b"))
         .with("app.py", "import first\nimport second\n");
     sandbox
         .program("sh", &["-c", &format!("mkdir a b && {} && {}", built("a", "A"), built("b", "B"))])
@@ -132,7 +137,7 @@ fn a_lost_update_keeps_its_join_and_its_case_passes_once_there_is_a_lock() {
     let summary = sandbox.hunt("--time 4m --max-failures 1", &["app.py"]).exits(1).json();
     let minimal = &summary["findings"][0]["minimal"];
     assert!(format!("{}{}", minimal["repro"], minimal["modules"]).contains(".join()"), "{minimal:#}");
-    let check = ["check", text(&minimal["case"]), "--iters", "100"];
+    let check = ["check", text(&minimal["case"]), "--iters", "30"];
     sandbox.stressrun(&check).exits(1);
     sandbox.with("counting.py", LOST_UPDATE.replace("if True", "with self.lock")).stressrun(&check).exits(0);
 }

@@ -124,7 +124,7 @@ fn an_import_is_opened_up_and_a_function_body_is_shrunk() {
         let summary = sandbox.hunt("--iters 4", &[script]).exits(1).json();
         text(&summary["findings"][0]["minimal"]["repro"]).split_whitespace().collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(repro("body.py"), "import big def main(): big.run() main()");
+    assert_eq!(repro("body.py"), "import os os.abort()");
     assert_eq!(repro("nested.py"), "import inner");
 }
 

@@ -1,7 +1,7 @@
 //! Joins the findings that are one bug, across runs.
 
 use super::machines::Machines;
-use super::parts::Part;
+use super::part::Part;
 use crate::exec::inspect::Frame;
 use crate::findings::{Artefact, Finding, Findings, Status};
 use crate::hunt::Effect;

@@ -1,6 +1,6 @@
 //! Keeps rates apart where fingerprints differ, and tests whether a finding keeps to some machines.
 
-use super::parts::Part;
+use super::part::Part;
 use crate::fingerprint::{Difference, Fingerprint};
 use crate::results::merged::{Machine, Sighting, Spread};
 use crate::stats::Tally;

@@ -2,9 +2,11 @@
 
 mod findings;
 mod machines;
+mod part;
 mod parts;
 
-pub use parts::{MergeError, Parts};
+pub use part::MergeError;
+pub use parts::Parts;
 
 use crate::plan::Choices;
 use crate::results::merged::{Merged, MergedRun};
@@ -12,7 +14,7 @@ use crate::results::summary::{ArtefactSummary, Rate, Summary};
 use crate::stats::{Stopping, Tally};
 use crate::store::{FORMAT, RunFolder, SavedRun, StoreError, case, history};
 use machines::Machines;
-use parts::Part;
+use part::Part;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 

@@ -1,7 +1,7 @@
 //! Two files have one SONAME, and the first to be loaded serves those that were built for the other.
 
 use super::{Found, Scene};
-use crate::diagnose::experiment::Cure;
+use crate::diagnose::cure::Cure;
 use crate::diagnose::linking::{Links, Module};
 use crate::diagnose::phrases::{demangled, dying_words, pattern};
 use crate::diagnose::{Cause, CauseKind, Inquiry};

@@ -1,7 +1,8 @@
 //! One global is defined in two modules. Both bind to one copy, and each constructs and destroys it.
 
 use super::{Found, Scene};
-use crate::diagnose::experiment::{Cure, Ruling};
+use crate::diagnose::cure::Cure;
+use crate::diagnose::experiment::Ruling;
 use crate::diagnose::linking::unshare::{SHAM, TREATED};
 use crate::diagnose::linking::{Links, sharing};
 use crate::diagnose::phrases::{demangled, has_function, listed};

@@ -16,17 +16,19 @@ mod static_tls;
 mod symbol_clash;
 
 use super::linking::Links;
-use super::{Cause, Inquiry};
-use crate::engine::Halt;
+use super::{Cause, Diagnosis, Effort, Inquiry};
+use crate::engine::{Engine, Halt};
+use crate::exec::Request;
 use crate::fingerprint::Owners;
+use crate::plan::Plan;
 use crate::target::Target;
 
 type Found = Result<Option<Cause>, Halt>;
 
-pub struct Detector {
-    pub explain: fn(&mut Inquiry) -> Found,
+struct Detector {
+    explain: fn(&mut Inquiry) -> Found,
     /// It can answer without a trial, and so is asked even when the search is over.
-    pub is_always_asked: bool,
+    is_always_asked: bool,
 }
 
 const fn until_settled(explain: fn(&mut Inquiry) -> Found) -> Detector {
@@ -35,7 +37,7 @@ const fn until_settled(explain: fn(&mut Inquiry) -> Found) -> Detector {
 
 /// Those that recognize their failure at a glance come first, and those that only an otherwise
 /// unexplained failure can have come last.
-pub const ALL: [Detector; 14] = [
+const ALL: [Detector; 14] = [
     until_settled(illegal_instruction::explain),
     until_settled(static_tls::explain),
     until_settled(duplicate_registration::explain),
@@ -60,7 +62,7 @@ pub struct Scene<'s> {
 }
 
 /// The surest to do harm come first.
-pub const HAZARDS: [fn(&Scene) -> Vec<Cause>; 7] = [
+const HAZARDS: [fn(&Scene) -> Vec<Cause>; 7] = [
     linked_twice::hazards,
     abi_mismatch::hazards,
     library_clash::hazards,
@@ -69,3 +71,34 @@ pub const HAZARDS: [fn(&Scene) -> Vec<Cause>; 7] = [
     static_tls::hazards,
     linked_twice::hazards_within_packages,
 ];
+
+impl Inquiry<'_, '_> {
+    /// Leaves in `diagnosis` what is known, even when it is interrupted.
+    pub fn diagnose(mut self, diagnosis: &mut Diagnosis) -> Result<(), Halt> {
+        let mut result = Ok(());
+        for detector in ALL {
+            if detector.is_always_asked || !self.is_settled() {
+                match (detector.explain)(&mut self) {
+                    Ok(found) => self.found.causes.extend(found),
+                    Err(halt) => (result, self.effort) = (Err(halt), Effort::Glance),
+                }
+            }
+        }
+        if self.is_settled() {
+            self.found.causes.retain(|cause| cause.confirmed);
+        }
+        self.found.causes.sort_by_key(|cause| !cause.confirmed);
+        *diagnosis = self.found;
+        result
+    }
+}
+
+/// What could go wrong in a run of the target that did not fail, the likeliest first.
+pub fn hazards(engine: &mut Engine, plan: &Plan) -> Result<Vec<Cause>, Halt> {
+    let (links, _) = Links::record(engine, Request::start(plan.clone()))?;
+    if links.modules.is_empty() {
+        engine.note("glibc's loader gave no account of the run, so no hazard can be found");
+    }
+    let scene = Scene { links: &links, owners: &Owners::default(), target: engine.target() };
+    Ok(HAZARDS.iter().flat_map(|list| list(&scene)).collect())
+}

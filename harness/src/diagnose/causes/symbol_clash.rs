@@ -1,7 +1,8 @@
 //! Two libraries each carry their own copy of something, and the loader makes them share one.
 
 use super::{Found, Scene};
-use crate::diagnose::experiment::{Cure, Results, Ruling};
+use crate::diagnose::cure::Cure;
+use crate::diagnose::experiment::{Results, Ruling};
 use crate::diagnose::inquiry::Effort;
 use crate::diagnose::linking::Links;
 use crate::diagnose::linking::sharing::{self, Clues, Pair, Shared};
