@@ -35,11 +35,13 @@ pub fn recognize(
             }
         }
         let mut inquiry = Inquiry::new(engine, &subject, Effort::Experiment);
-        for (at, Answer { diagnosis, .. }) in answers.iter().enumerate() {
-            let is_same = match (&diagnosis.cure, &diagnosis.heap) {
-                (Some(cure), _) => inquiry.is_cured_by(cure)?,
-                (None, Some(ours)) => inquiry.heap()?.is_some_and(|theirs| is_same_block(ours, &theirs)),
-                (None, None) => false,
+        for (at, answer) in answers.iter().enumerate() {
+            let is_same = match &answer.diagnosis.cure {
+                Some(cure) => inquiry.is_cured_by(cure)?,
+                None if answer.diagnosis.heap.is_some() || finding.example.heap.is_some() => {
+                    inquiry.heap()?.is_some_and(|caught| is_alike(answer, &caught))
+                }
+                None => false,
             };
             if is_same {
                 return Ok(Some(at));
@@ -52,24 +54,35 @@ pub fn recognize(
 
 /// Whether what is already known shows a finding to be a face of this answer.
 pub fn is_evident(answer: &Answer, finding: &Finding) -> bool {
-    let known = || [&answer.subject.failure].into_iter().chain(&answer.diagnosis.heap);
     // That two failures show under one plan ties them together only if the plan is aimed at one bug, as
     // pauses and an order are. Allocator settings bring out every heap bug, and any plan shows a failure
     // that comes as written.
     let is_aimed =
         answer.minimal.iter().flat_map(|it| &it.needs).any(|it| matches!(it, Factor::Timing | Factor::Order));
     answer.diagnosis.heap.as_ref().is_some_and(|heap| heap.signature == *finding.signature())
-        || known()
-            .any(|ours| is_same_block(ours, &finding.example) || is_same_statement(ours, &finding.example))
+        || is_alike(answer, &finding.example)
         || is_aimed && finding.as_written == 0 && answer.beside.contains(finding.signature())
+}
+
+/// Whether a failure is in the answer's block or statement. The victim of a race may also get a little
+/// further, into the call that the statement makes.
+fn is_alike(answer: &Answer, failure: &Failure) -> bool {
+    let is_race = answer.minimal.as_ref().is_some_and(|minimal| minimal.needs.contains(&Factor::Timing));
+    [&answer.subject.failure].into_iter().chain(&answer.diagnosis.heap).any(|ours| {
+        is_same_block(ours, failure)
+            || is_same_statement(ours, failure)
+            || is_race && (is_within_statement(ours, failure) || is_within_statement(failure, ours))
+    })
 }
 
 /// For two findings that have both been shrunk and diagnosed.
 pub fn are_one_bug(ours: &Answer, theirs: &Answer) -> bool {
-    if shares_root(&ours.diagnosis, &theirs.diagnosis) {
+    let caught = theirs.diagnosis.heap.as_ref();
+    if shares_root(&ours.diagnosis, &theirs.diagnosis) || caught.is_some_and(|caught| is_alike(ours, caught))
+    {
         return true;
-    } else if let (Some(ours), Some(theirs)) = (&ours.diagnosis.heap, &theirs.diagnosis.heap) {
-        return is_same_block(ours, theirs);
+    } else if ours.diagnosis.heap.is_some() && caught.is_some() {
+        return false;
     }
     let shows = |one: &Answer, other: &Answer| one.beside.contains(&other.subject.signature);
     let both_need = |factor| {
@@ -107,21 +120,36 @@ fn is_same_block(ours: &Failure, theirs: &Failure) -> bool {
         && (freed[0].first() == freed[1].first() || freed.iter().any(Vec::is_empty))
 }
 
-/// Whether both crashed in one statement, reached by the same calls as far as both stacks go. They then
-/// differ only in how they died, or in which thread did.
+/// A native statement: its module, and its line or else its address.
+type Statement = (String, Result<String, u64>);
+
+/// The statements that a crash was in, innermost first.
+fn statements(failure: &Failure) -> Vec<Statement> {
+    let frames = telling_frames(failure.frames()).filter(|_| failure.kind() == Kind::Crash);
+    let own = frames.filter(|frame| !frame.is_runtime() && frame.function.as_deref() != Some("_start"));
+    own.map(|frame| (frame.module.clone(), frame.source().ok_or(frame.offset))).collect()
+}
+
+/// Whether they agree as far as both go.
+fn are_same_calls(ours: &[Statement], theirs: &[Statement]) -> bool {
+    !ours.is_empty() && !theirs.is_empty() && std::iter::zip(ours, theirs).take(CALLERS).all(|(a, b)| a == b)
+}
+
+fn python_line(failure: &Failure) -> Option<(&str, u32)> {
+    failure.python().first().map(|frame| (frame.file.as_str(), frame.line))
+}
+
+/// Whether both crashed in one statement, reached by the same calls. They then differ only in how they
+/// died, or in which thread did.
 fn is_same_statement(ours: &Failure, theirs: &Failure) -> bool {
-    let statements = |failure: &Failure| -> Vec<_> {
-        let frames = telling_frames(failure.frames())
-            .filter(|it| !it.is_runtime() && it.function.as_deref() != Some("_start"));
-        frames.take(CALLERS).map(|frame| (frame.module.clone(), frame.source().ok_or(frame.offset))).collect()
-    };
-    let line = |failure: &Failure| failure.python().first().map(|frame| (frame.file.clone(), frame.line));
-    let (native, other) = (statements(ours), statements(theirs));
-    [ours, theirs].iter().all(|failure| failure.kind() == Kind::Crash)
-        && !native.is_empty()
-        && !other.is_empty()
-        && std::iter::zip(native, other).all(|(ours, theirs)| ours == theirs)
-        && line(ours) == line(theirs)
+    are_same_calls(&statements(ours), &statements(theirs)) && python_line(ours) == python_line(theirs)
+}
+
+/// Whether `inner` crashed inside the very call at which `outer` did.
+fn is_within_statement(outer: &Failure, inner: &Failure) -> bool {
+    let (ours, theirs) = (statements(outer), statements(inner));
+    (1..theirs.len().min(CALLERS)).any(|depth| are_same_calls(&ours, &theirs[depth..]))
+        && python_line(outer) == python_line(inner)
 }
 
 #[cfg(test)]
@@ -163,6 +191,13 @@ mod tests {
         assert_eq!(others.map(|theirs| is_same_statement(&ours, &crash(&theirs))), [true, false, false]);
         assert!(is_same_statement(&ours, &crash(&[("poll", 10), ("run", 20), ("main", 40)])));
         assert!(!is_same_statement(&crash(&[]), &crash(&[])));
+    }
+
+    #[test]
+    fn a_crash_lies_within_another_only_beneath_the_same_call() {
+        let inner = crash(&[("tick", 18), ("run", 12)]);
+        assert_eq!([12, 13].map(|line| is_within_statement(&crash(&[("run", line)]), &inner)), [true, false]);
+        assert!(!is_within_statement(&inner, &crash(&[("run", 12)])));
     }
 
     #[test]

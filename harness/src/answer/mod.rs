@@ -94,14 +94,24 @@ impl<'a> Answers<'a> {
         }
     }
 
-    /// For each finding that was too rare to confirm, looks for a plan under which it can be.
-    pub fn pursue_rare(&mut self, engine: &mut Engine, findings: &mut Findings) -> Result<(), Error> {
+    /// For each finding that was too rare to confirm, looks for a plan under which it can be. The
+    /// search as a whole is no longer than `most`.
+    pub fn pursue_rare(
+        &mut self,
+        engine: &mut Engine,
+        findings: &mut Findings,
+        most: Duration,
+    ) -> Result<(), Error> {
+        let until = engine.now().saturating_add(most);
         for finding in findings.iter_mut().filter(|it| it.status == Status::Unconfirmed) {
             if let Some(answer) = self.all.iter_mut().find(|answer| faces::is_evident(answer, finding)) {
                 answer.faces.push((finding.id(), None));
                 continue;
             }
-            let (limit, text) = (self.time_to_shrink(engine), format!("looking for {} again", finding.id()));
+            let (limit, text) = (
+                self.time_to_shrink(engine).min(until.saturating_sub(engine.now())),
+                format!("looking for {} again", finding.id()),
+            );
             let sharpen =
                 |engine: &mut Engine| engine.within(limit, |engine| minimize::sharpen(engine, finding));
             let Some(plan) = engine.in_phase(Phase::Minimize, &text, sharpen)?.flatten() else { continue };

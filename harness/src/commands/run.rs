@@ -78,7 +78,9 @@ fn hunt_and_answer(engine: &mut Engine, hunt: &mut Hunt, answers: &mut Answers) 
     let mut answer = |engine: &mut Engine, hunt: &mut Hunt, is_over: bool| {
         let trials = hunt.counts().trials;
         if is_over {
-            answers.pursue_rare(engine, hunt.findings_mut())?;
+            // A failure that the hunt could not bring back is not worth more than half of its time again.
+            let time = hunt.elapsed() / 2;
+            answers.pursue_rare(engine, hunt.findings_mut(), time)?;
         }
         answers.update(engine, hunt.findings_mut(), trials)
     };

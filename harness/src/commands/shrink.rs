@@ -10,6 +10,7 @@ use crate::results::describe;
 use crate::results::summary::{FindingSummary, Summary};
 use crate::store::case::Case;
 use crate::store::{Logging, RunFolder, TrialLog};
+use std::time::Duration;
 
 /// Shrinks the findings of a saved run further, in its own folder.
 pub fn shrink_run(folder: &RunFolder, options: &Options, audience: &dyn Audience) -> Result<Summary, Error> {
@@ -76,7 +77,7 @@ fn answer_all(
     let mut answers = Answers::new(folder, options.shrink_time, audience);
     let mut work = || {
         answers.update(engine, &mut findings, earlier.trials)?;
-        answers.pursue_rare(engine, &mut findings)?;
+        answers.pursue_rare(engine, &mut findings, Duration::MAX)?;
         answers.update(engine, &mut findings, earlier.trials)
     };
     earlier.interrupted = Ending::of(work())? == Ending::Interrupted;

@@ -25,6 +25,8 @@ const SIGNIFICANT: f64 = 1e-3;
 /// No question gets more trials than this, however quick they are.
 const MOST_TRIALS: u64 = 5000;
 
+/// They bring back most failures.
+const FIRST_RUNS: u64 = 3;
 /// A rarer failure is left to the hunt, which may find a better plan for it.
 const MOST_AWAITED: u64 = 12;
 
@@ -81,6 +83,7 @@ impl Scene<'_> {
 /// Sets the finding's status. No trial or snapshot may be alive.
 pub fn confirm(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<(), Halt> {
     let shown_by = match alone(engine, finding, scene)? {
+        Alone::Collides => Err(Status::Dismissed(Artefact::Overlap)),
         Alone::Shown(plan) => Ok(*plan),
         Alone::Slow => Err(Status::Dismissed(Artefact::Slow)),
         Alone::Absent if finding.seen_alone => Ok(finding.witnesses[0].plan.clone()),
@@ -118,21 +121,37 @@ pub fn give_up(finding: &mut Finding) {
 enum Alone {
     Shown(Box<Plan>),
     Slow,
+    /// It never showed alone, and copies of the target collide in this very way.
+    Collides,
     Absent,
 }
 
+/// A few runs, then the quick test for a collision, and only then the wait for a rare failure.
 fn alone(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Alone, Halt> {
+    const WHY: &str = "repeat the failure with nothing else alive";
+    if let Some(found) = repeat(engine, finding, scene, scene.batch(WHY, FIRST_RUNS).at_most(FIRST_RUNS))? {
+        return Ok(found);
+    } else if !finding.seen_alone && overlap::shows_among_forks(engine, finding, scene)? {
+        return Ok(Alone::Collides);
+    }
+    // At the rate that it has had so far, twice its usual wait brings it back six times in seven.
+    let is_awaited = !finding.only_forks_show_it() && !finding.example.is_timeout();
+    let wait = if is_awaited { 2 * scene.starts / finding.count.max(1) } else { 0 };
+    let batch = scene.batch(WHY, wait.min(MOST_AWAITED).saturating_sub(FIRST_RUNS));
+    Ok(repeat(engine, finding, scene, batch)?.unwrap_or(Alone::Absent))
+}
+
+fn repeat(
+    engine: &mut Engine,
+    finding: &mut Finding,
+    scene: &Scene,
+    batch: Batch,
+) -> Result<Option<Alone>, Halt> {
     let (rerun, timeouts) = (scene.reruns(finding), *engine.timeouts());
     let may_be_slow = finding.example.is_timeout() && (finding.as_written == 0 || timeouts.fixed.is_none());
     let is_slow = |took: Duration| may_be_slow && timeouts.limit().is_some_and(|limit| took > limit / 2);
-    // At the rate that it has had so far, twice its usual wait brings it back six times in seven.
-    let wait = if finding.only_forks_show_it() || finding.example.is_timeout() {
-        0
-    } else {
-        2 * scene.starts / finding.count.max(1)
-    };
-    let found = engine.find(
-        scene.batch("repeat the failure with nothing else alive", wait.clamp(3, MOST_AWAITED)),
+    engine.find(
+        batch,
         |number, _| rerun(number),
         |trial| {
             if let Some(failure) = trial.failure().filter(|_| trial.shows(finding.signature())) {
@@ -142,8 +161,7 @@ fn alone(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Al
             }
             is_slow(trial.outcome.elapsed).then_some(Alone::Slow)
         },
-    )?;
-    Ok(found.unwrap_or(Alone::Absent))
+    )
 }
 
 /// A plan under which it has shown after all, or else its status.

@@ -1,8 +1,11 @@
 //! Finds out whether copies of the target collide, on a file name, a port or a device.
 
 use super::{Effort, SIGNIFICANT, Scene};
-use crate::engine::{Arm, Company, Engine, Halt, Lesson, Outcomes};
+use crate::engine::{Arm, Batch, Company, Engine, Halt, Lesson, Outcomes, Purpose};
+use crate::exec::{Mode, Request};
 use crate::findings::Finding;
+use crate::triage::Kind;
+use std::time::Duration;
 
 /// This many failures together, against as many passes alone, are far beyond chance.
 const ENOUGH_FAILURES: u64 = 12;
@@ -14,6 +17,44 @@ pub enum Judgement {
     /// It showed with no other copy alive, and so is the target's own.
     ShownUnderLoad,
     Unknown,
+}
+
+/// Forks that begin after the imports spend all their time in the statements that may collide, so they meet
+/// far more often than starts do. If they collide, the engine runs one trial at a time.
+pub fn shows_among_forks(engine: &mut Engine, finding: &Finding, scene: &Scene) -> Result<bool, Halt> {
+    const FORKS: u64 = 40;
+    let domain = engine.domain_of(engine.variant_of(scene.base));
+    if !domain.has_agent() || !domain.can_fork() || engine.jobs() == 1 || finding.example.kind() == Kind::Hang
+    {
+        return Ok(false);
+    }
+    let depth = domain.after_imports(&scene.base.plan.sequence(domain.steps.len()));
+    let snapshot = Request { mode: Mode::Snapshot { slot: 0, depth }, ..scene.base.clone() };
+    let fork = Request { mode: Mode::Fork { slot: 0, depth, shutdown: false }, ..scene.base.clone() };
+    let chance = |arms: &[Outcomes]| arms[0].of(finding.signature()).chance_of_lead_over(arms[1].any());
+    let is_open =
+        |arms: &[Outcomes]| arms[0].of(finding.signature()).failures > 0 && arms[1].any().failures == 0;
+    // A fork may wait for ever for something that only its parent has, so the test gets little time.
+    let limit = Duration::from_secs(1) + engine.pace() * 10;
+    let arms = engine.within(limit, |engine| {
+        engine.contrast_company(
+            Batch::new(Purpose::Confirm, "fork copies together, and alone on a busy machine").at_most(FORKS),
+            &Arm::fixed(fork),
+            &[
+                Company::PeersAndSnapshots(vec![snapshot.clone(); engine.jobs()]),
+                Company::Load(Some(snapshot.into())),
+            ],
+            MOST_ROUNDS,
+            |turn| turn.any().failures >= ENOUGH_FAILURES,
+            |arms| !is_open(arms) || chance(arms) < SIGNIFICANT,
+        )
+    })?;
+    engine.retire()?;
+    let collides = arms.is_some_and(|arms| is_open(&arms) && chance(&arms) < SIGNIFICANT);
+    if collides {
+        engine.learn(Lesson::CopiesCollide);
+    }
+    Ok(collides)
 }
 
 /// For a finding that did not show alone.
@@ -39,7 +80,7 @@ pub fn judge(engine: &mut Engine, finding: &Finding, scene: &Scene) -> Result<Ju
         scene.batch("run copies together, and alone on a busy machine", 8),
         &Arm::drawn(|number, _, _| rerun(number / jobs)),
         // A race may need only a busy machine, so the sham is company that shares nothing else.
-        &[Company::PeersAndSnapshots(scene.snapshots.into()), Company::Load],
+        &[Company::PeersAndSnapshots(scene.snapshots.into()), Company::Load(None)],
         MOST_ROUNDS,
         |turn| turn.of(finding.signature()).failures >= ENOUGH_FAILURES,
         |arms| open(arms).is_none_or(|chance| chance < SIGNIFICANT),

@@ -22,8 +22,9 @@ pub enum Company {
     Nothing,
     /// Other trials, and the snapshots that these requests make.
     PeersAndSnapshots(Vec<Request>),
-    /// A busy loop on every other job, which loads the machine and shares nothing with the target.
-    Load,
+    /// A busy loop on every other job, which loads the machine and shares nothing with the target. The batch's
+    /// own job has the snapshot that this request makes, if there is one.
+    Load(Option<Box<Request>>),
 }
 
 /// The reason for a batch of trials, and its bounds.
@@ -119,7 +120,7 @@ impl Engine<'_> {
             self.log(&trial)?;
         }
         progress.early.values().try_for_each(|trial| self.log(trial))?;
-        if let Company::PeersAndSnapshots(_) = batch.company {
+        if let Company::PeersAndSnapshots(_) | Company::Load(Some(_)) = batch.company {
             self.retire()?;
         }
         if progress.launched > 0 {
@@ -136,9 +137,13 @@ impl Engine<'_> {
                     self.run_on(at % self.jobs(), Purpose::Setup, request.clone()).map(drop)
                 })
             }
-            Company::Load => (1..self.jobs()).try_for_each(|job| {
-                self.launch(job, Purpose::Setup, Request { mode: Mode::Busy, ..Request::default() })
-            }),
+            Company::Load(snapshot) => {
+                snapshot
+                    .iter()
+                    .try_for_each(|request| self.run_on(0, Purpose::Setup, (**request).clone()).map(drop))?;
+                let busy = Request { mode: Mode::Busy, ..Request::default() };
+                (1..self.jobs()).try_for_each(|job| self.launch(job, Purpose::Setup, busy.clone()))
+            }
         }
     }
 

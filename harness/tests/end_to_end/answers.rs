@@ -143,6 +143,14 @@ fn a_lost_update_keeps_its_join_and_its_case_passes_once_there_is_a_lock() {
 }
 
 #[test]
+fn copies_that_collide_on_a_folder_get_no_finding() {
+    let script = "import os\nimport time\nos.mkdir('work')\ntime.sleep(0.002)\nos.rmdir('work')\n";
+    let summary =
+        Sandbox::new().with("app.py", script).hunt("--iters 200 --jobs 2", &["app.py"]).exits(0).json();
+    assert_eq!(summary["artefacts"][0]["of"], "overlap", "{summary:#}");
+}
+
+#[test]
 fn an_exception_that_python_ignores_gets_a_note_and_no_finding() {
     let script = "class Leaky:\n    def __del__(self):\n        raise KeyError\nLeaky()\n";
     let summary = Sandbox::new().with("app.py", script).hunt("--iters 4", &["app.py"]).exits(0).json();
