@@ -161,7 +161,9 @@ impl<'a> Answers<'a> {
             return Ok(());
         }
         self.all.push(Answer::at_a_glance(engine, finding)?);
-        self.audience.confirmed(&self.describe_last(engine, findings));
+        // Whether the order matters is not known yet.
+        self.audience
+            .confirmed(&FindingSummary { in_your_order: true, ..self.describe_last(engine, findings) });
 
         Fingerprint::prepare(engine.libraries(engine.original()));
         let limit = self.time_to_shrink(engine);

@@ -73,7 +73,8 @@ pub fn save(engine: &mut Engine, minimized: &Minimized, folder: &Path) -> Result
     let rate = if measured.trials > 0 { measured.rate() } else { best.rate.rate() };
     // A case lacks the files that the loader did not choose, and a cause may lie in those. For a race, the
     // saved files are the better subject, since their contrast with and without pauses has just been run.
-    let subject = if best.candidate.plan.has(Factor::Timing) || is_command { &best } else { source };
+    let has_other_factors = plan.factors() != source.candidate.plan.without(Factor::Order).factors();
+    let subject = if plan.has(Factor::Timing) || is_command || has_other_factors { &best } else { source };
     let (candidate, signature) = (subject.candidate.clone(), subject.example.signature.clone());
     let subject = Subject {
         candidate,

@@ -177,7 +177,7 @@ impl Minimizer {
             _ => 1.0,
         };
         let (bar, streak, mut outcomes) =
-            (self.best.rate.rate() * handicap, self.streak(engine), Outcomes::default());
+            (self.best.rate.rate() * handicap, self.streak_of(engine, &candidate), Outcomes::default());
         let is_known = |tally: Tally| {
             let is_hopeless =
                 tally.passes() > 0 && (tally.failures + 2) as f64 / ((tally.trials + 2) as f64) < bar;

@@ -72,6 +72,32 @@ impl Minimizer {
         Ok(())
     }
 
+    /// A pause keeps its line from being cut. So it moves on to a line that has to stay anyway, if the
+    /// failure's stack has one just ahead.
+    pub(super) fn move_pauses_to_failure(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        /// About the length of a short function.
+        const REACH: u64 = 8;
+        let pauses = 0..self.plan().timing.delays.len();
+        self.try_each(
+            engine,
+            ("move a pause to the failing line", Change::Conditions),
+            pauses,
+            |best, &at| {
+                let site = &best.candidate.plan.timing.delays[at].site;
+                let ahead = best
+                    .candidate
+                    .local_lines(&best.example)
+                    .filter(|(file, _)| site.point == Point::Line && *file == site.module);
+                let line = ahead
+                    .map(|(_, line)| u64::from(line))
+                    .filter(|line| (site.offset..=site.offset + REACH).contains(line))
+                    .min()?;
+                Some(best.candidate.changed(|plan| plan.timing.delays[at].site.offset = line))
+            },
+        )
+        .map(drop)
+    }
+
     /// A plan without an onset may need no agent, and so runs where stressrun is not installed.
     pub(super) fn drop_onset(&mut self, engine: &mut Engine) -> Result<(), Halt> {
         let earlier = self.best.candidate.changed(|plan| plan.onset = None);

@@ -9,7 +9,7 @@ use crate::exec::Request;
 use crate::plan::alloc::Alloc;
 use crate::plan::site::{Call, Point, Site};
 use crate::plan::timing::{Delay, Timing};
-use crate::plan::{Domain, Factor, Plan};
+use crate::plan::{Domain, Factor, Plan, Rng};
 use std::ops::ControlFlow;
 
 /// Far longer than a small repro's main thread needs to reach its end.
@@ -43,10 +43,41 @@ pub fn all(domain: &Domain, failing: &Plan, holds_threads: bool) -> Vec<Plan> {
     plans
 }
 
-/// A plan under which Python's threads hardly ever take turns, and so a race between them passes.
-pub fn calm(domain: &Domain) -> Option<Plan> {
-    (domain.has_agent() && domain.concurrent && domain.varies(Factor::Timing))
-        .then(|| Plan { timing: Timing::calm(), ..Plan::default() })
+/// Plans that a program which fails under `failing` may pass, the likeliest first: no conditions; for a race,
+/// threads that hardly ever take turns; and other settings of what would otherwise be left to chance.
+pub fn guards(domain: &Domain, failing: &Plan, is_racy: bool, rng: &mut Rng) -> Vec<Plan> {
+    /// Even where nine settings in ten fail, one of so many nearly always passes.
+    const SETTINGS: usize = 30;
+    let factors = failing.factors();
+    let mut plans = Vec::from_iter(factors.iter().any(|&it| it != Factor::Order).then(Plan::default));
+    if is_racy && domain.has_agent() && domain.varies(Factor::Timing) {
+        plans.push(Plan { timing: Timing::calm(), ..Plan::default() });
+    }
+    let chances: Vec<_> =
+        domain.factors().map(Factor::definition).filter(|it| it.is_chance_when_off()).collect();
+    if factors.iter().any(|factor| factor.definition().is_chance_when_off()) && !is_racy {
+        // The plan with no conditions passes such a program only by luck.
+        let drawn =
+            |_| Plan::default().changed(|plan| chances.iter().for_each(|it| it.sample(plan, domain, rng)));
+        plans = (0..SETTINGS).map(drawn).collect();
+    }
+    plans
+}
+
+/// The first of the plans under which a program passes twice out of two.
+pub fn first_passing(
+    engine: &mut Engine,
+    plans: Vec<Plan>,
+    program: &Candidate,
+) -> Result<Option<Plan>, Halt> {
+    for plan in plans {
+        let batch =
+            Batch::new(Purpose::Minimize, "find a plan under which the whole program passes").at_most(2);
+        if engine.sample(batch, &under(&plan, program), |_| false)?.any().rate() < 0.2 {
+            return Ok(Some(plan));
+        }
+    }
+    Ok(None)
 }
 
 fn under(control: &Plan, candidate: &Candidate) -> Request {

@@ -10,6 +10,7 @@ use super::prefix::Snapshots;
 use super::select::{Forking, Selection, Test, select};
 use super::{controls, is_check};
 use crate::engine::{Batch, Engine, Halt, Outcomes, Purpose};
+use crate::exec::Request;
 use crate::plan::{Factor, Plan, Rng};
 use crate::stats::{Decision, SequentialTest, Tally};
 use crate::target::StepKind;
@@ -125,6 +126,17 @@ impl Minimizer {
                 .clamp(if self.is_racy(engine) { 8 } else { 3 }, 40),
             false => engine.starts_in(Duration::from_millis(20)).clamp(3, 12),
         }
+    }
+
+    /// The same for one candidate. Where the program fails as written, a short streak may be no more than that
+    /// rate at work. And runs as written cost nothing, since the as-written rate needs them anyway.
+    pub(super) fn streak_of(&self, engine: &Engine, candidate: &Candidate) -> u64 {
+        const LONG: u64 = 10;
+        let is_as_written = candidate.variant == *engine.original() && candidate.plan == Plan::default();
+        let fails_as_written =
+            self.tally(candidate, &engine.ledger().outcomes(&Request::default())).failures > 0;
+        let is_in_doubt = fails_as_written && candidate.plan.factors().iter().any(|&it| it != Factor::Order);
+        self.streak(engine).max(if is_as_written || is_in_doubt { LONG } else { 0 })
     }
 
     /// Rejects cheaply, and accepts with more care the likelier a change is to lower the rate by degrees.
@@ -321,6 +333,9 @@ impl Minimizer {
                 odds_for_high: 50.0,
                 odds_for_low: 20.0,
             }),
+            Test::Streak(_) => {
+                Test::Streak(self.streak_of(engine, candidate) * if self.is_careful { 2 } else { 1 })
+            }
             test => test,
         };
         let decide = |outcomes: &Outcomes| test.decide(self.tally(candidate, outcomes));

@@ -192,28 +192,19 @@ impl Minimizer {
             opened.clear();
             this.drop_steps(engine)?;
             this.simplify(engine)?;
+            this.move_pauses_to_failure(engine)?;
             this.open_imports(engine, &mut opened)
         })?;
         Ok(opened)
     }
 
     /// A check fails by itself once a statement that it depends on is gone. So each cut of one is tried at
-    /// once under a plan that the whole program passes: none, or for a race that needs none, calm threads.
+    /// once under a plan that the whole program passes.
     fn find_guard(&mut self, engine: &mut Engine) -> Result<(), Halt> {
-        let needs_factor = self.plan().factors().iter().any(|&it| it != Factor::Order);
-        let calm =
-            controls::calm(&engine.domain()).filter(|_| self.is_racy(engine) && !self.has_passing_side());
-        let Some(control) =
-            if needs_factor { Some(Plan::default()) } else { calm }.filter(|_| is_check(&self.best.example))
-        else {
-            return Ok(());
-        };
-        let batch =
-            Batch::new(Purpose::Minimize, "find a plan under which the whole program passes").at_most(2);
-        let seen =
-            engine.sample(batch, &self.best.candidate.with(control.clone()).request(), |_| false)?.any();
-        if seen.rate() < 0.2 {
-            self.guards.push(control);
+        if is_check(&self.best.example) {
+            let (is_racy, mut rng) = (self.is_racy(engine), engine.new_rng());
+            let plans = controls::guards(&engine.domain(), self.plan(), is_racy, &mut rng);
+            self.guards.extend(controls::first_passing(engine, plans, &self.best.candidate)?);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::{hunt, iters};
 use crate::engine::simulation::{Scene, crash, crash_if, engine, pass, script};
-use crate::exec::Outcome;
+use crate::exec::{End, Outcome};
 use crate::hunt::Limits;
 use crate::minimize::minimize;
 use crate::plan::{Factor, Plan, Rng};
@@ -20,7 +20,7 @@ fn shrink(seed: u64, mut behave: impl FnMut(Scene) -> Outcome) -> (Plan, u64) {
         behave(scene)
     });
     let hunt = hunt(&mut engine, Limits { max_failures: Some(1), ..iters(20_000) });
-    let finding = hunt.findings().iter().find(|finding| finding.id().contains("libsim")).unwrap();
+    let finding = hunt.findings().live().next().unwrap();
     trials.set(0);
     let minimized = minimize(&mut engine, finding, Duration::from_secs(3600)).unwrap().unwrap();
     (minimized.best.candidate.plan, trials.get())
@@ -90,6 +90,20 @@ fn a_cut_that_fails_without_the_conditions_is_rejected() {
         crash_if(!plan.cut.dropped.contains(&20) && (plan.hash.is_some() || plan.cut.dropped.contains(&12)))
     });
     assert_eq!((plan.sequence(STEPS), plan.factors()), (vec![12, 20], vec![Factor::Hash]));
+}
+
+#[test]
+fn a_cut_must_pass_under_a_hash_seed_that_the_whole_script_passes() {
+    // Seven seeds in ten fail, so running with no conditions cannot tell a bad cut from a good one.
+    for seed in 0..10 {
+        let (plan, _) = shrink(seed, |scene| {
+            let plan = &scene.request.plan;
+            let hash = plan.hash.unwrap_or_else(|| scene.rng.random());
+            let fails = !plan.cut.dropped.contains(&20) && (hash % 10 < 7 || plan.cut.dropped.contains(&12));
+            Outcome { end: End::Exit(fails.into()), watched: true, ..pass() }
+        });
+        assert_eq!((plan.sequence(STEPS), plan.factors()), (vec![12, 20], vec![Factor::Hash]), "seed {seed}");
+    }
 }
 
 #[test]
