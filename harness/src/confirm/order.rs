@@ -18,6 +18,11 @@ fn shows_clash(failure: &Failure) -> bool {
     failure.last_words.as_deref().is_some_and(is_clash)
 }
 
+/// A clash stays a finding whatever these runs show, so one is enough.
+fn repeats(finding: &Finding) -> u64 {
+    if shows_clash(&finding.example) { 1 } else { REPEATS }
+}
+
 fn needs_reordering(finding: &Finding) -> bool {
     finding.in_written_order == 0 && matches!(finding.example.kind(), Kind::Exception | Kind::Exit)
 }
@@ -74,9 +79,10 @@ fn shows_as_written(
     let (written, signature) = (plan.in_written_order(), finding.signature().clone());
     // Where threads play no part, as when libraries clash, a few runs are enough to show that the order decides.
     let is_steady = !engine.domain().concurrent || shows_clash(&finding.example);
+    let repeats = repeats(finding);
     let is_settled = |arms: &[Outcomes]| {
         let [moved, written] = [0, 1].map(|arm| arms[arm].of(&signature));
-        let always_fails = is_steady && moved.failures >= REPEATS && moved.passes() == 0;
+        let always_fails = is_steady && moved.failures >= repeats && moved.passes() == 0;
         written.failures > 0 || always_fails || moved.chance_of_lead_over(written) < SIGNIFICANT
     };
     let arms = [plan, &written].map(|plan| Arm::fixed(scene.start(plan.clone())));
@@ -125,7 +131,7 @@ fn guilty_swap(
     let arms = [failing, passing].map(|swaps| Arm::fixed(scene.start(after(swaps))));
     let is_unsure =
         |arms: &[Outcomes]| arms[0].of(signature).passes() > 0 || arms[1].of(signature).failures > 0;
-    let batch = scene.batch("run it on both sides of the guilty swap", 1).at_most(REPEATS);
+    let batch = scene.batch("run it on both sides of the guilty swap", 1).at_most(repeats(finding));
     let arms = engine.contrast(batch, &arms, is_unsure)?;
     let (wrong, right) = (toward_written(order, failing), toward_written(order, passing));
     let pair = wrong.into_iter().zip(right).find(|(early, late)| early != late).filter(|_| !is_unsure(&arms));

@@ -3,7 +3,7 @@
 use super::cure::Cure;
 use super::linking::Links;
 use super::subject::Subject;
-use super::{Cause, block};
+use super::{Cause, CauseKind, block};
 use crate::engine::{Batch, Engine, Halt, Purpose};
 use crate::fingerprint::Owners;
 use crate::plan::{Factor, Plan};
@@ -112,9 +112,11 @@ impl<'i, 'a> Inquiry<'i, 'a> {
     }
 
     /// The same bug with the heap watched, if that names a block. It is not looked for once a deeper
-    /// cause is known.
+    /// cause or a deadlock is known.
     pub fn heap(&mut self) -> Result<Option<Failure>, Halt> {
-        if !self.is_settled() && !std::mem::replace(&mut self.has_sought_block, true) {
+        let is_deadlock =
+            self.found.causes.iter().any(|cause| cause.confirmed && cause.kind == CauseKind::Deadlock);
+        if !self.is_settled() && !is_deadlock && !std::mem::replace(&mut self.has_sought_block, true) {
             let subject = self.subject;
             self.found.heap =
                 self.attempt(Effort::Experiment, |engine| block::trace(engine, subject))?.flatten();

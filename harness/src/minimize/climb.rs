@@ -39,7 +39,9 @@ impl Minimizer {
             self.pin_chance(engine, &mut queue)?;
         }
         if !self.has_reached(goal) && engine.domain().factors().next().is_some() {
-            engine.ensure_surveyed()?;
+            // A survey of a slow script costs as much as ten runs, and mostly steps through the interpreter.
+            let is_dear = engine.domain().has_agent() && engine.starts_in(Duration::from_secs(1)) < 20;
+            if is_dear { engine.ensure_scouted() } else { engine.ensure_surveyed() }?;
             let before = self.best.candidate.clone();
             self.explore(engine, known, queue, goal)?;
             self.has_explored = !self.has_reached(goal);
@@ -64,7 +66,10 @@ impl Minimizer {
         let factors: Vec<_> =
             engine.domain().factors().filter(|it| it.definition().is_chance_when_off()).collect();
         if factors.iter().all(|&factor| best.plan.has(factor))
-            || best.plan.has(Factor::Timing) && self.is_racy(engine)
+            || self.is_racy(engine)
+                && (best.plan.has(Factor::Timing)
+                    || self.best.example.involves_threads()
+                    || self.best.rate.rate() > 0.8)
         {
             return Ok(());
         }

@@ -147,6 +147,9 @@ impl Minimizer {
         let is_hasty = is_verified_later && !self.is_careful;
         match (self.best.is_certain(), is_hasty) {
             (true, true) => Test::Streak(1),
+            (true, false) if self.unverified_since.is_some() && !self.is_careful => {
+                Test::Streak(self.streak(engine) / 2)
+            }
             (true, false) => Test::Streak(self.streak(engine) * if self.is_careful { 2 } else { 1 }),
             // A cut mostly keeps a failure or ends it, whereas a pause that is lost may only halve its rate.
             (false, _) => Test::Sequential(SequentialTest {
@@ -300,12 +303,12 @@ impl Minimizer {
         }
         let is_cut = (&cut.candidate.variant, &cut.candidate.plan.cut)
             != (&self.best.candidate.variant, &self.best.candidate.plan.cut);
-        let needs_controls = is_cut
-            && (self.has_passing_side() || cut.candidate.plan.has(Factor::Order))
-            && !is_luck_of_the_heap(&cut);
-        let controls = needs_controls
-            .then(|| controls::all(&engine.domain(), &cut.candidate.plan, self.is_racy(engine)))
-            .unwrap_or_default();
+        // A program that fails with no factor on can be expected to pass only under its guards.
+        let is_conditional = !self.best.is_certain() || !cut.candidate.plan.factors().is_empty();
+        let controls = match is_cut && is_conditional && !is_luck_of_the_heap(&cut) {
+            true => controls::all(&engine.domain(), &cut.candidate.plan, self.is_racy(engine)),
+            false => Vec::new(),
+        };
         let untried: Vec<_> = controls.into_iter().filter(|control| !self.guards.contains(control)).collect();
         if let Some(broken) = controls::broken(engine, &untried, &cut.candidate, &parent)? {
             tracing::info!("the cuts have made a bug of their own, so they are made again with controls");

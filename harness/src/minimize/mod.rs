@@ -137,7 +137,9 @@ pub enum Carried {
 pub fn carry_over(engine: &mut Engine, saved: Candidate, best: &Best) -> Result<Carried, Halt> {
     let mut minimizer = Minimizer::new(engine, saved.clone(), &best.example, best.rate);
     minimizer.bug = Bug::new(&best.example, &best.candidate);
-    let keeps_rate = minimizer.keeps_rate(engine, &saved)?;
+    let glance = Batch::new(Purpose::Minimize, "try the saved files").at_most(2);
+    let glance = minimizer.tally(&saved, &engine.sample(glance, &saved.request(), |_| false)?);
+    let keeps_rate = glance.passes() == 0 && glance.failures > 0 || minimizer.keeps_rate(engine, &saved)?;
     let seen = engine.ledger().outcomes(&saved.request());
     if keeps_rate {
         minimizer.adopt(saved, &seen);
@@ -250,7 +252,7 @@ impl Minimizer {
         let (best, runs) =
             (&self.best.candidate, self.streak(engine) * if self.is_racy(engine) { 3 } else { 1 });
         let batch = Batch::new(Purpose::Minimize, "make sure that it fails every time").at_most(runs);
-        let batch = batch.patience(self.streak(engine), Duration::from_secs(1));
+        let batch = batch.patience(self.streak(engine) / 2, Duration::from_secs(1));
         let seen = engine.sample(batch, &best.request(), |seen| self.tally(best, seen).passes() > 0)?;
         Ok(self.tally(best, &seen).passes() == 0)
     }
