@@ -20,7 +20,6 @@ jobs:
       - name: Install Rust
         run: |
           rustup toolchain install stable --profile minimal --component clippy,rustfmt
-          rustup toolchain install nightly --profile minimal
           rustup default stable
       - name: Allow the user namespaces that --no-network needs
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
