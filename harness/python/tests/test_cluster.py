@@ -161,7 +161,9 @@ def test_the_script_is_sent_and_its_case_comes_back(project):
 
     (finding,) = summary["findings"]
     assert (summary["trials"], finding["count"], finding["signal"]) == (6, 6, "SIGABRT")
-    assert finding["minimal"]["repro"] == "import helper\nhelper.run()\n"
+    assert (
+        finding["minimal"]["repro"] == "import os\nfrom tools import size\nif size.get():\n    os.abort()\n"
+    )
     assert finding["python"][0]["file"] == str(project.folder / "helper.py")
     assert sorted(host for one in summary["merged"]["machines"] for host in one["hosts"]) == ["alpha", "beta"]
     assert not (project.folder / "run/shards").exists()

@@ -112,7 +112,11 @@ pub fn give_up(finding: &mut Finding) {
             && witness.plan.alloc.allocator.is_none()
             && (!finding.example.is_timeout() || witness.plan == Plan::default())
     };
-    let is_likely = finding.witnesses.iter().any(is_ordinary) && !order::is_suspect(finding);
+    // Copies that collide end in an exception or an exit status far more often than in a crash.
+    let may_be_collision =
+        !finding.seen_alone && matches!(finding.example.kind(), Kind::Exception | Kind::Exit);
+    let is_likely =
+        finding.witnesses.iter().any(is_ordinary) && !order::is_suspect(finding) && !may_be_collision;
     if finding.status == Status::Unconfirmed && !is_likely {
         finding.status = Status::Dismissed(Artefact::Untested);
     }

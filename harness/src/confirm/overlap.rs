@@ -34,23 +34,26 @@ pub fn shows_among_forks(engine: &mut Engine, finding: &Finding, scene: &Scene) 
     let chance = |arms: &[Outcomes]| arms[0].of(finding.signature()).chance_of_lead_over(arms[1].any());
     let is_open =
         |arms: &[Outcomes]| arms[0].of(finding.signature()).failures > 0 && arms[1].any().failures == 0;
-    // A fork may wait for ever for something that only its parent has, so the test gets little time.
-    let limit = Duration::from_secs(1) + engine.pace() * 10;
-    let arms = engine.within(limit, |engine| {
-        engine.contrast_company(
-            Batch::new(Purpose::Confirm, "fork copies together, and alone on a busy machine").at_most(FORKS),
-            &Arm::fixed(fork),
-            &[
-                Company::PeersAndSnapshots(vec![snapshot.clone(); engine.jobs()]),
-                Company::Load(Some(snapshot.into())),
-            ],
-            MOST_ROUNDS,
-            |turn| turn.any().failures >= ENOUGH_FAILURES,
-            |arms| !is_open(arms) || chance(arms) < SIGNIFICANT,
-        )
-    })?;
-    engine.retire()?;
-    let collides = arms.is_some_and(|arms| is_open(&arms) && chance(&arms) < SIGNIFICANT);
+    let together = Company::PeersAndSnapshots(vec![snapshot.clone(); engine.jobs()]);
+    let (arm, companies) = (Arm::fixed(fork), [together, Company::Load(Some(snapshot.into()))]);
+    let batch =
+        Batch::new(Purpose::Confirm, "fork copies together, and alone on a busy machine").at_most(FORKS);
+    let (mut arms, mut collides) = (<[Outcomes; 2]>::default(), false);
+    for _ in 0..2 * MOST_ROUNDS {
+        // A fork may wait for ever for something that only its parent has, so a round gets little time.
+        let limit = Duration::from_secs(3) + engine.pace() * 10;
+        let is_enough = |turn: &Outcomes| turn.any().failures >= ENOUGH_FAILURES;
+        let round = engine.within(limit, |engine| {
+            engine.contrast_company(batch.clone(), &arm, &companies, 1, is_enough, |_| true)
+        })?;
+        engine.retire()?;
+        let Some(round) = round else { break };
+        std::iter::zip(&mut arms, &round).for_each(|(all, new)| all.merge(new));
+        collides = is_open(&arms) && chance(&arms) < SIGNIFICANT;
+        if collides || !is_open(&arms) {
+            break;
+        }
+    }
     if collides {
         engine.learn(Lesson::CopiesCollide);
     }

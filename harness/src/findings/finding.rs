@@ -54,7 +54,8 @@ pub enum Artefact {
     Instrument,
     Allocator,
     Slow,
-    /// Only forks, reordering or another allocator showed it, and there was no time to find out more.
+    /// It is of a kind that forks, reordering, overlap or another allocator often cause, and there was no time to
+    /// find out.
     Untested,
 }
 
@@ -67,7 +68,9 @@ impl Artefact {
             Self::Instrument => "the target objects to being instrumented, so that was turned off",
             Self::Allocator => "only a replacement for glibc's allocator shows it, so that one was left out",
             Self::Slow => "the trial was only slow, and ends when given longer",
-            Self::Untested => "no ordinary start showed it, and time ran out before it could be tested",
+            Self::Untested => {
+                "the way it was run may have caused it, and time ran out before that could be tested"
+            }
         }
     }
 }

@@ -66,7 +66,7 @@ impl Fingerprint {
         machine::describe()
     }
 
-    /// `loaded` holds the files that the target was seen to load, as a lab collects them.
+    /// `loaded` holds the files that the target was seen to load.
     pub fn of(target: &Target, loaded: &BTreeSet<PathBuf>) -> Self {
         // These count even where nothing could be seen, as without ptrace.
         let named: Vec<PathBuf> = match &target.program {

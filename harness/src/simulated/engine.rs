@@ -3,7 +3,7 @@
 use super::{hunt, iters};
 use crate::engine::simulation::{START, crash_if, engine, pass, script};
 use crate::engine::{Arm, Batch, Engine, Outcomes, Phase, Policy, Purpose, Trial};
-use crate::exec::{Outcome, Request};
+use crate::exec::{End, Outcome, Request};
 use crate::hunt::Limits;
 use crate::minimize::minimize;
 use crate::plan::{Factor, Plan};
@@ -77,6 +77,20 @@ fn the_hunt_keeps_its_time_however_long_confirming_would_take() {
         });
         hunt(&mut engine, Limits { time: Some(3 * slow), ..Limits::default() });
         assert!(engine.now() < 11 * slow, "seed {seed}: {:?}", engine.now());
+    }
+}
+
+#[test]
+fn an_exit_that_copies_may_have_caused_is_no_finding_when_time_runs_out() {
+    for seed in 0..20 {
+        let mut engine = engine(script(3), &[], 2, seed, |scene| Outcome {
+            elapsed: Duration::from_secs(1),
+            end: End::Exit(scene.has_company.into()),
+            watched: true,
+            ..pass()
+        });
+        let hunt = hunt(&mut engine, Limits { time: Some(Duration::from_secs(3)), ..Limits::default() });
+        assert!(!hunt.findings().is_empty() && hunt.findings().live().next().is_none(), "seed {seed}");
     }
 }
 

@@ -69,6 +69,15 @@ fn every_face_of_a_collision_is_an_artefact_even_in_a_short_hunt_of_slow_trials(
 }
 
 #[test]
+fn a_collision_that_starts_seldom_have_is_shown_with_forks() {
+    let collides = |scene: Scene| {
+        let rate = if matches!(scene.request.mode, Mode::Fork { .. }) { 0.2 } else { 0.002 };
+        crash_if(scene.has_company && scene.rng.random_bool(rate))
+    };
+    assert_eq!(statuses(&[Factor::Hash], collides), [Status::Dismissed(Artefact::Overlap)]);
+}
+
+#[test]
 fn a_failure_of_another_allocator_alone_is_an_artefact() {
     let is_replaced =
         |scene: Scene| crash_if(scene.request.plan.alloc.allocator == Some(Allocator::Checking));

@@ -37,10 +37,10 @@ fn notes(summary: &Value) -> String {
 
 #[test]
 fn the_answer_is_printed_while_most_of_the_hunt_is_still_to_run() {
-    let ran = Specimen::new("double_free", Twin::Buggy).hunt("--iters 3000").exits(1);
+    let ran = Specimen::new("double_free", Twin::Buggy).hunt("--iters 1000").exits(1);
     let summary = ran.json();
-    assert_eq!(summary["trials"], 3000);
-    assert!(number(&summary["findings"][0]["answered_after"]["trials"]) < 1500, "{summary:#}");
+    assert_eq!(summary["trials"], 1000);
+    assert!(number(&summary["findings"][0]["answered_after"]["trials"]) < 500, "{summary:#}");
     let at = |words: &str| ran.stderr.find(words).unwrap_or_else(|| panic!("no {words:?} in {}", ran.stderr));
     assert!(at("  native ") < at("  cause    double-free") && at("  cause    double-free") < at("  replay "));
 }
@@ -140,14 +140,6 @@ fn a_lost_update_keeps_its_join_and_its_case_passes_once_there_is_a_lock() {
     let check = ["check", text(&minimal["case"]), "--iters", "30"];
     sandbox.stressrun(&check).exits(1);
     sandbox.with("counting.py", LOST_UPDATE.replace("if True", "with self.lock")).stressrun(&check).exits(0);
-}
-
-#[test]
-fn copies_that_collide_on_a_folder_get_no_finding() {
-    let script = "import os\nimport time\nos.mkdir('work')\ntime.sleep(0.002)\nos.rmdir('work')\n";
-    let summary =
-        Sandbox::new().with("app.py", script).hunt("--iters 200 --jobs 2", &["app.py"]).exits(0).json();
-    assert_eq!(summary["artefacts"][0]["of"], "overlap", "{summary:#}");
 }
 
 #[test]

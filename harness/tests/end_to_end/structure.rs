@@ -5,8 +5,12 @@ use regex::Regex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 
 type Module = Vec<String>;
+
+static PATH: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\b((?:crate|super)(?:::\w+)*)(?:::\{([^;]*)\})?").unwrap());
 
 /// Each source file's module path and text, without the tests, which may use anything.
 fn sources(folder: &Path, module: &[String], found: &mut Vec<(Module, String)>) {
@@ -25,7 +29,6 @@ fn sources(folder: &Path, module: &[String], found: &mut Vec<(Module, String)>) 
 
 /// The paths that begin with `crate` or `super`, with one level of braces spelled out.
 fn paths_in(module: &Module, text: &str) -> Vec<Module> {
-    let pattern = Regex::new(r"\b((?:crate|super)(?:::\w+)*)(?:::\{([^;]*)\})?").unwrap();
     let resolve = |path: &str| {
         path.split("::").map(str::trim).fold(module.clone(), |mut so_far, word| {
             match word {
@@ -36,7 +39,7 @@ fn paths_in(module: &Module, text: &str) -> Vec<Module> {
             so_far
         })
     };
-    let spelled = pattern.captures_iter(text).flat_map(|found| {
+    let spelled = PATH.captures_iter(text).flat_map(|found| {
         let items = found.get(2).map_or("", |items| items.as_str()).split(',');
         items.map(|item| resolve(&format!("{}::{item}", &found[1]))).collect::<Vec<_>>()
     });
