@@ -83,12 +83,13 @@ def answer(stressrun: Path, program: Program, replays: int) -> Answer:
     return result
 
 
-def real(stressrun: Path, name: str) -> Program:
-    """Builds the case's environment first, which is the one step that needs the network."""
+def real(builds: list[Path], name: str) -> Program:
+    """Has each build make the case's environment first, which is the one step that needs the network."""
     folder = ROOT / "corpora/real" / name
-    subprocess.run(
-        [stressrun, "env", "--no-network", "repro.py"], cwd=folder, capture_output=True, check=True
-    )
+    for build in builds:
+        subprocess.run(
+            [build, "env", "--no-network", "repro.py"], cwd=folder, capture_output=True, check=True
+        )
     return Program(name, folder, ["repro.py"])
 
 
@@ -133,7 +134,7 @@ def main() -> None:
     parser.add_argument("--replays", type=int, default=20)
     options = parser.parse_args()
     builds = [build.resolve() for build in (options.stressrun, options.before) if build]
-    cases = [real(builds[0], name) for name in REAL if not options.names or name in options.names]
+    cases = [real(builds, name) for name in REAL if not options.names or name in options.names]
     for programs in (cases, specimens(options.built.resolve(), options.names)):
         if programs:
             table(programs, builds, options.replays)

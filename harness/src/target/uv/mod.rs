@@ -97,7 +97,12 @@ impl Recipe {
             || wanted.iter().any(|one| one.contains('/') || one.ends_with(".whl"));
         let locked = LockFile::read(&script.with_added_extension("lock")).filter(|_| !self.is_overlay);
         let place = is_local.then(|| (std::env::current_dir().ok(), script.parent()));
-        let key = Sha256::digest(serde_json::json!([self, place, locked]).to_string());
+        // Without a lock file, the key is the one under which every release has cached the environment.
+        let key = match &locked {
+            Some(locked) => serde_json::json!([self, place, locked]),
+            None => serde_json::json!([self, place]),
+        };
+        let key = Sha256::digest(key.to_string());
         let folder = cache().join(hex::encode(&key[..8]));
         let python = folder.join("bin/python");
         let io = |source| UvError::Io { folder: folder.clone(), source };
