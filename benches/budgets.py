@@ -2,7 +2,8 @@
 """Checks that each command ends within its `--budget`, and that `phases` accounts for a run's wall time.
 
 It runs every specimen, and any other target that is given, such as `'app.py'` or `'-- ./main'`. A command
-may take a tenth longer than its budget. Those that take more are listed, and make the exit status 1.
+may take a tenth longer than its budget, and a second in which its last trials end and its files are written.
+Those that take more are listed, and make the exit status 1.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ import tomllib
 
 ROOT = Path(__file__).resolve().parent.parent
 SLACK = 1.1
+WIND_DOWN = 1.0
 # In seconds: loading the program before its clock starts, and ending its supervisors after it has stopped.
 UNACCOUNTED = 0.25
 
@@ -73,7 +75,7 @@ def main() -> int:
     for name, folder, target in programs:
         for what, seconds in sweep(options.stressrun.resolve(), folder, target, options.budget).items():
             worst[what] = max(worst.get(what, 0), seconds)
-            if seconds > (UNACCOUNTED if what == "unaccounted" else options.budget * SLACK):
+            if seconds > (UNACCOUNTED if what == "unaccounted" else options.budget * SLACK + WIND_DOWN):
                 print(f"{name}: {what} took {seconds:.2f} s", flush=True)
                 overruns += 1
     longest = ", ".join(f"{what} {seconds:.2f} s" for what, seconds in worst.items())
