@@ -9,13 +9,26 @@ use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use std::path::{Path, PathBuf};
 use std::{env, fs, process::Command};
 
-const SUPPORTED: &str = "x86_64-unknown-linux-gnu";
+const LINUX: [&str; 2] = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"];
+/// It has only the portable back end, and no shim.
+const MACOS: [&str; 2] = ["x86_64-apple-darwin", "aarch64-apple-darwin"];
+
+fn target() -> String {
+    env::var("TARGET").expect("cargo sets TARGET")
+}
 
 fn main() {
     println!("cargo::rerun-if-changed=shim");
-    let target = env::var("TARGET").expect("cargo sets TARGET");
-    if target != SUPPORTED {
-        println!("cargo::error=stressrun supports only Linux on x86-64 with glibc, not {target}");
+    let target = target();
+    // The variable that tells cargo how to run programs for this target.
+    let runner = format!("CARGO_TARGET_{}_RUNNER", target.to_uppercase().replace('-', "_"));
+    println!("cargo::rustc-env=STRESSRUN_RUNNER_VARIABLE={runner}");
+    if MACOS.contains(&&*target) {
+        return;
+    } else if !LINUX.contains(&&*target) {
+        println!(
+            "cargo::error=stressrun needs Linux with glibc or macOS, on x86-64 or aarch64, and not {target}"
+        );
         return;
     }
     compile("shim", "shim/lib.rs");
@@ -33,7 +46,7 @@ fn compile(name: &str, source: &str) -> PathBuf {
         .args(linker)
         // Before glibc 2.34, `dlsym` has a library of its own.
         .arg("-ldl")
-        .args(["--edition=2024", "--target", SUPPORTED])
+        .args(["--edition=2024", "--target", &target()])
         .args(["-Copt-level=3", "-Clto", "-Cpanic=abort", "-Cstrip=debuginfo"])
         // Thread cancellation and C++ exceptions unwind through the wrappers.
         .arg("-Cforce-unwind-tables=yes")

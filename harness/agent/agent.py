@@ -276,6 +276,18 @@ def exit_at_once() -> None:
     posix._exit(0)
 
 
+def note_concurrency(path: str) -> None:
+    """Where nothing is traced or preloaded, only this tells that the script has threads or children."""
+    events = {"_thread.start_new_thread", "_thread.start_joinable_thread", "os.fork", "subprocess.Popen"}
+
+    def audit(event: str, _: object) -> None:
+        if event in events:
+            events.clear()
+            note(path, "concurrent\t")
+
+    sys.addaudithook(audit)
+
+
 def run_steps(setup: "Orders", script: "Any") -> "Orders":
     """Returns the orders that this process has followed, which in a fork are not the first."""
     orders: "Orders" = load(setup["orders"])
@@ -284,6 +296,8 @@ def run_steps(setup: "Orders", script: "Any") -> "Orders":
         replace_modules({f"{script.folder}/{name}": text for name, text in setup["modules"].items()})
     for name in orders["hidden"]:
         sys.modules[name] = None  # type: ignore[assignment]
+    if orders["scouts_alone"]:
+        note_concurrency(setup["notes"])
     kept: "List[bytes]" = []
     hooks: "List[Any]" = []
     done = 0

@@ -13,11 +13,19 @@ pub const CONTROL_VARIABLE: &core::ffi::CStr = c"STRESSRUN_CONTROL";
 
 // The shim's memory lies at fixed addresses, far from where the kernel maps by itself. So it does
 // not move the target's layout, and the supervisor knows where to read.
-pub const GUARD_RECORDS_AT: u64 = 0x3000_1000_0000;
-pub const GUARD_STACKS_AT: u64 = 0x3000_2000_0000;
+// Some ARM kernels have only 39 bits of addresses.
+const REGIONS: [u64; 3] = if cfg!(target_arch = "aarch64") {
+    [0x10 << 32, 0x11 << 32, 0x30 << 32]
+} else {
+    [0x30 << 40, 0x31 << 40, 0x32 << 40]
+};
+pub const CONTROL_AT: u64 = REGIONS[0];
+pub const GUARD_RECORDS_AT: u64 = REGIONS[0] + 0x1000_0000;
+pub const GUARD_STACKS_AT: u64 = REGIONS[0] + 0x2000_0000;
 /// Cut to 32 bits, the first of these addresses are far from null and from any valid one.
-pub const GUARD_PAGES_AT: u64 = 0x3100_9000_0000;
+pub const GUARD_PAGES_AT: u64 = REGIONS[1] + 0x9000_0000;
 pub const GUARD_PAGES_LEN: u64 = 1 << 36;
+pub const TABLES_AT: u64 = REGIONS[2];
 
 /// The most delays that one plan can list. The shim searches them at each wrapped call, so the list is
 /// short.
@@ -44,7 +52,10 @@ pub const FOCUS_MARK: u64 = u64::from_le_bytes(*b"stressfc");
 pub const MAX_SHOWN: u32 = 32;
 /// No transfer of up to this many bytes is ever cut short.
 pub const PIPE_BUF: u32 = 4096;
-pub const PAGE: u64 = 4096;
+/// The smallest page that any kernel has. Plans count in these.
+pub const SMALL_PAGE: u64 = 4096;
+/// The longest path of a fork server's pipe, with its final zero.
+pub const MAX_PATH: usize = 256;
 pub const HUGE_PAGE: u64 = 2 << 20;
 
 #[repr(C)]
@@ -54,11 +65,11 @@ pub struct ControlBlock {
     /// Changes with each trial. It tells a snapshot's fork, which takes new settings, from a fork that the
     /// target makes during a trial.
     pub generation: AtomicU32,
-    /// The process that is to pause before `main` and serve forks.
-    pub server: AtomicI32,
+    /// The supervisor, if its child is to pause before `main` and serve forks.
+    pub server_parent: AtomicI32,
     /// The paths of the fork server's two pipes, as C strings.
-    pub server_orders: [u8; 32],
-    pub server_replies: [u8; 32],
+    pub server_orders: [u8; MAX_PATH],
+    pub server_replies: [u8; MAX_PATH],
     /// The ID of a snapshot that is to move its memory to huge pages before it next forks, or zero.
     pub collapser: AtomicI32,
     /// The memory to move: for each range, its start and end in units of [`HUGE_PAGE`].
@@ -324,9 +335,9 @@ pub struct GuardRecord {
 
 impl GuardRecord {
     /// The pages that hold the block. Each side has an inaccessible page of its own.
-    pub fn pages(&self) -> core::ops::Range<u64> {
+    pub fn pages(&self, page: u64) -> core::ops::Range<u64> {
         let end = self.block.wrapping_add(self.size.max(1));
-        self.block & !(PAGE - 1)..end.wrapping_add(PAGE - 1) & !(PAGE - 1)
+        self.block & !(page - 1)..end.wrapping_add(page - 1) & !(page - 1)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Decides whether a thread sleeps or stops for the scheduler at a site, and logs each sleep so that it can be replayed.
 
 use crate::control::{self, Call, Log, TimingSettings, mix};
-use crate::{sites, state, sys};
+use crate::{arch, sites, state, sys};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub enum Side {
@@ -35,17 +35,12 @@ fn visit_point(point: u32, address: usize, object: usize) {
         let is_point = timing.traps == control::TRAPS_EVERYWHERE || listed(timing, id, visit).is_some();
         let is_scheduled = control.scheduled.load(Relaxed) == state::process();
         if is_point && is_scheduled && site.traps.fetch_add(1, Relaxed) < control::MAX_TRAPS {
-            trap(index, object);
+            // SAFETY: the scheduler traces the process. It holds the thread here until that has the turn.
+            unsafe { arch::trap(control::TRAP_MARK, [index, object, 0]) };
         }
     } else if let Some(micros) = listed(timing, id, visit).or_else(|| scattered(timing, id, visit)) {
         sleep(&control.log, index, visit, micros);
     }
-}
-
-/// Stops the thread until the scheduler gives it the turn. `site` is the index of the site's record.
-fn trap(site: usize, object: usize) {
-    // SAFETY: the supervisor traces the process, and resumes the thread as it was.
-    unsafe { core::arch::asm!("int3", in("rax") control::TRAP_MARK, in("rdi") site, in("rsi") object) };
 }
 
 fn listed(timing: &TimingSettings, site: u64, visit: u32) -> Option<u32> {

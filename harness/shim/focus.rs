@@ -1,7 +1,7 @@
 //! Limits one kind of intervention to a few of its occasions, and shows those to the supervisor. That is how a
 //! failure is traced to one call.
 
-use crate::{control, state};
+use crate::{arch, control, state};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// Counts an occasion, and says whether to intervene.
@@ -18,10 +18,7 @@ pub fn show(topic: u32, [first, second]: [usize; 2], fd: Option<usize>) {
     let focus = &state::settings().focus;
     let control = state::control().filter(|_| focus.topic == topic && focus.shows != 0);
     if control.is_some_and(|control| control.log.shown.fetch_add(1, Relaxed) < control::MAX_SHOWN) {
-        let fd = fd.unwrap_or(usize::MAX);
-        // SAFETY: the supervisor traces the process, and resumes the thread as it was.
-        unsafe {
-            core::arch::asm!("int3", in("rax") control::FOCUS_MARK, in("rdi") first, in("rsi") second, in("rdx") fd)
-        };
+        // SAFETY: the supervisor asks for this only where it traces the process.
+        unsafe { arch::trap(control::FOCUS_MARK, [first, second, fd.unwrap_or(usize::MAX)]) };
     }
 }

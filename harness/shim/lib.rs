@@ -7,6 +7,7 @@
 
 #![no_std]
 
+mod arch;
 mod control;
 mod delay;
 mod focus;

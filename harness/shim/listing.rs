@@ -3,8 +3,7 @@
 //! An entry's place depends only on its name and the seed, so an order replays on any file system.
 
 use crate::control::{self, mix};
-use crate::threads::export;
-use crate::{focus, next, scout, state, sys};
+use crate::{export, focus, next, scout, state, sys};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 

@@ -4,7 +4,7 @@
 //! the loader's lock. Before glibc 2.34 the thread functions are in libpthread, which a target may load
 //! late or never. So the shim itself depends on that library, and it is there from the start.
 
-use crate::sys;
+use crate::{arch, sys};
 use core::ffi::{CStr, c_void};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -51,8 +51,10 @@ impl Next {
                 | b"pthread_cond_wait"
                 | b"pthread_cond_timedwait"
                 | b"pthread_cond_signal"
-                | b"pthread_cond_broadcast" => sys::dlvsym(RTLD_NEXT, name.as_ptr(), c"GLIBC_2.3.2".as_ptr()),
-                b"dlsym" => sys::dlvsym(RTLD_NEXT, name.as_ptr(), c"GLIBC_2.2.5".as_ptr()),
+                | b"pthread_cond_broadcast" => {
+                    sys::dlvsym(RTLD_NEXT, name.as_ptr(), arch::CONDITIONS_GLIBC.as_ptr())
+                }
+                b"dlsym" => sys::dlvsym(RTLD_NEXT, name.as_ptr(), arch::FIRST_GLIBC.as_ptr()),
                 _ => look_up(RTLD_NEXT as usize, name) as *mut c_void,
             }
         };

@@ -38,9 +38,9 @@ extern "C" fn connect(fd: usize, address: *const u8, len: u32) -> usize {
 
 fn seed(function: &next::Next, seed: usize) {
     state::start();
-    // SAFETY: `time` takes a null pointer, and the seed is the caller's own argument.
+    // SAFETY: the seed is the caller's own argument.
     unsafe {
-        if state::settings().scout != 0 && (sys::call(sys::TIME, []) as u32).abs_diff(seed as u32) <= 2 {
+        if state::settings().scout != 0 && (sys::seconds_since_epoch() as u32).abs_diff(seed as u32) <= 2 {
             state::raise_flag(control::FLAG_USES_CLOCK_SEED);
         }
         function.call(seed, 0, 0, 0);

@@ -12,11 +12,12 @@ use core::sync::atomic::Ordering::Relaxed;
 /// Returns at once in an ordinary start, and otherwise only in each fork.
 pub fn serve_if_asked() {
     let Some(control) = state::control() else { return };
-    if control.server.compare_exchange(sys::pid(), 0, Relaxed, Relaxed).is_err() {
+    let parent = control.server_parent.load(Relaxed);
+    if parent == 0 || parent != sys::parent() || control.server_parent.swap(0, Relaxed) == 0 {
         return;
     }
-    let orders = sys::open(control.server_orders.as_ptr().cast());
-    let replies = sys::open(control.server_replies.as_ptr().cast());
+    let orders = sys::open(control.server_orders.as_ptr().cast(), sys::O_RDWR);
+    let replies = sys::open(control.server_replies.as_ptr().cast(), sys::O_RDWR);
     let (Some(orders), Some(replies)) = (orders, replies) else { return };
     let reply = |value: i32| {
         // SAFETY: the kernel reads the four bytes of `value`.

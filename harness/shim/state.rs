@@ -1,11 +1,9 @@
 //! Maps the control block, and keeps this process's copy of the trial's settings.
 
-use crate::control::{self, ControlBlock, Settings};
+use crate::control::{self, CONTROL_AT, ControlBlock, Settings};
 use crate::{heap, next, sys};
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
-
-const CONTROL_AT: u64 = 0x3000_0000_0000;
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static CONTROL: AtomicPtr<ControlBlock> = AtomicPtr::new(core::ptr::null_mut());
@@ -45,7 +43,7 @@ fn start_once() {
 fn join() -> Option<*mut ControlBlock> {
     // SAFETY: the name is a C string.
     let path = unsafe { sys::getenv(control::CONTROL_VARIABLE.as_ptr()) };
-    let fd = sys::open(path)?;
+    let fd = sys::open(path, sys::O_RDWR)?;
     let flags = sys::MAP_SHARED | sys::MAP_FIXED_NOREPLACE;
     // SAFETY: nothing is replaced.
     let at =

@@ -1,7 +1,9 @@
 //! What the shim needs from libc and the kernel. System calls are made directly, so that they
 //! leave `errno` alone and are no cancellation points.
 
-use core::arch::asm;
+use crate::arch;
+pub use crate::arch::calls::*;
+pub use crate::arch::thread_pointer as thread;
 use core::ffi::{c_char, c_int, c_void};
 
 pub type Handler = extern "C" fn(*mut c_void);
@@ -37,33 +39,8 @@ unsafe extern "C" {
     pub fn sem_getvalue();
 }
 
-pub const READ: usize = 0;
-pub const WRITE: usize = 1;
-pub const OPEN: usize = 2;
-const CLOSE: usize = 3;
-const FSTAT: usize = 5;
-const MMAP: usize = 9;
-const MUNMAP: usize = 11;
-const RT_SIGACTION: usize = 13;
-const RT_SIGPROCMASK: usize = 14;
-const IOCTL: usize = 16;
-const SCHED_YIELD: usize = 24;
-pub const MINCORE: usize = 27;
-pub const MADVISE: usize = 28;
-const NANOSLEEP: usize = 35;
-const GETPID: usize = 39;
-const GETSOCKOPT: usize = 55;
-pub const WAIT4: usize = 61;
-const FCNTL: usize = 72;
-pub const SETPGID: usize = 109;
-const FSTATFS: usize = 138;
-pub const TIME: usize = 201;
-pub const FUTEX: usize = 202;
-pub const EXIT_GROUP: usize = 231;
-const PROCESS_VM_READV: usize = 310;
-pub const GETRANDOM: usize = 318;
-
 pub const EINTR: isize = -4;
+pub const O_RDWR: usize = 2;
 pub const FIONREAD: usize = 0x541b;
 pub const PROT_NONE: usize = 0;
 pub const PROT_READ_WRITE: usize = 3;
@@ -77,15 +54,8 @@ pub const MAP_FIXED_NOREPLACE: usize = 0x10_0000;
 /// # Safety
 /// The call must be sound with these arguments.
 pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> isize {
-    let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
-    let result;
-    // SAFETY: this is the kernel's calling convention, and the caller vouches for the rest.
-    unsafe {
-        asm!("syscall", inlateout("rax") number => result, in("rdi") at(0), in("rsi") at(1),
-            in("rdx") at(2), in("r10") at(3), in("r8") at(4), in("r9") at(5),
-            lateout("rcx") _, lateout("r11") _, options(nostack));
-    }
-    result
+    // SAFETY: the caller vouches for it.
+    unsafe { arch::system_call(number, core::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0))) }
 }
 
 /// # Safety
@@ -109,11 +79,13 @@ pub unsafe fn unmap(at: u64, len: u64) {
     unsafe { call(MUNMAP, [at as usize, len as usize]) };
 }
 
-/// Opens a file for reading and writing.
-pub fn open(path: *const c_char) -> Option<usize> {
-    const READ_WRITE_CLOEXEC: usize = 0x8_0002;
+/// A file that it creates is for its owner alone.
+pub fn open(path: *const c_char, flags: usize) -> Option<usize> {
+    const AT_FDCWD: isize = -100;
+    const O_CLOEXEC: usize = 0x8_0000;
     // SAFETY: the kernel checks the pointer.
-    usize::try_from(unsafe { call(OPEN, [path as usize, READ_WRITE_CLOEXEC]) }).ok()
+    usize::try_from(unsafe { call(OPENAT, [AT_FDCWD as usize, path as usize, flags | O_CLOEXEC, 0o600]) })
+        .ok()
 }
 
 pub fn close(fd: usize) {
@@ -135,9 +107,9 @@ pub enum FileKind {
 
 pub fn file_kind(fd: usize) -> FileKind {
     let mut status = [0_u64; 18];
-    // SAFETY: `status` has the size of `struct stat`.
+    // SAFETY: `status` is no smaller than `struct stat`.
     unsafe { call(FSTAT, [fd, status.as_mut_ptr() as usize]) };
-    let [_, inode, _, mode, _, device, ..] = status;
+    let [inode, mode, device] = [1, arch::STAT_MODE, arch::STAT_DEVICE].map(|at| status[at]);
     match (mode & 0o170_000, device) {
         (0o010_000, _) => FileKind::Pipe { inode },
         (0o140_000, _) => FileKind::Socket,
@@ -199,6 +171,11 @@ pub fn pid() -> i32 {
     unsafe { call(GETPID, []) as i32 }
 }
 
+pub fn parent() -> i32 {
+    // SAFETY: no memory is involved.
+    unsafe { call(GETPPID, []) as i32 }
+}
+
 /// Blocks `SIGCHLD` in this thread, and returns the mask that was in force.
 pub fn block_child_signal() -> u64 {
     const SIG_BLOCK: usize = 0;
@@ -242,10 +219,15 @@ pub fn copy_readable(from: u64, into: &mut [u8]) -> usize {
     in_page + unsafe { call(PROCESS_VM_READV, arguments) }.max(0) as usize
 }
 
-/// The value of `pthread_self`.
-pub fn thread() -> u64 {
-    let thread;
-    // SAFETY: the x86-64 ABI keeps the thread pointer at `fs:0`.
-    unsafe { asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly, preserves_flags)) };
-    thread
+pub fn page_size() -> u64 {
+    const AT_PAGESZ: u64 = 6;
+    // SAFETY: every process has this entry, so `errno` is left alone.
+    unsafe { getauxval(AT_PAGESZ) }
+}
+
+pub fn seconds_since_epoch() -> u64 {
+    let mut time = [0_u64; 2];
+    // SAFETY: `time` has the size of `struct timeval`.
+    unsafe { call(GETTIMEOFDAY, [time.as_mut_ptr() as usize]) };
+    time[0]
 }

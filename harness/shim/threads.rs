@@ -6,21 +6,8 @@
 use crate::control::{self, Call};
 use crate::delay::{Side, visit};
 use crate::next::{self, Next};
-use crate::{heap, huge, state, sys};
-use core::arch::naked_asm;
+use crate::{divert, export, heap, huge, random, state, sys};
 use core::sync::atomic::{AtomicUsize, Ordering};
-
-macro_rules! export {
-    ($name:ident => $function:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(".cfi_startproc", "mov r8, [rsp]", "jmp {}", ".cfi_endproc", sym $function)
-        }
-    };
-}
-
-pub(crate) use export;
 
 macro_rules! wrap {
     ($($name:ident: $call:ident),* $(,)?) => {$(
@@ -153,57 +140,26 @@ extern "C" fn begin(slot: &Handover) -> usize {
     unsafe { core::mem::transmute::<usize, extern "C" fn(usize) -> usize>(routine)(argument) }
 }
 
-/// The dynamic loader takes the search path and `$ORIGIN` from the caller's return address. So this wrapper
-/// must jump to the real `dlopen`, and not call it.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlopen() {
-    naked_asm!(
-        ".cfi_startproc",
-        "mov rdx, [rsp]",
-        "push rdi", "push rsi", "push rax", ".cfi_adjust_cfa_offset 24",
-        "call {before}",
-        "pop rax", "pop rsi", "pop rdi", ".cfi_adjust_cfa_offset -24",
-        "jmp [rip + {next}]",
-        ".cfi_endproc",
-        before = sym before_dlopen,
-        next = sym next::dlopen,
-    )
-}
+// The dynamic loader takes the search path and `$ORIGIN` from the caller's return address.
+divert!(dlopen => before_dlopen);
 
-extern "C" fn before_dlopen(_path: usize, flags: i32, from: usize) {
+extern "C" fn before_dlopen(_path: usize, flags: i32, from: usize) -> usize {
     const RTLD_DEEPBIND: i32 = 8;
     state::start();
     heap::before_loading(flags & RTLD_DEEPBIND != 0);
     visit(Call::Dlopen, Side::Before, from, 0);
+    next::dlopen.address()
 }
 
-/// Rust's locks and C++'s atomic waits reach the kernel through here. The seventh argument is on
-/// the stack, so the stub cannot add one; it delays before the call and then jumps.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn syscall() {
-    naked_asm!(
-        ".cfi_startproc",
-        "cmp edi, {getrandom}", "je {random}",
-        "push rdi", "push rsi", "push rdx", "push rcx", "push r8", "push r9", "push rax",
-        ".cfi_adjust_cfa_offset 56",
-        "mov rdx, [rsp + 56]",
-        "call {before}",
-        "pop rax", "pop r9", "pop r8", "pop rcx", "pop rdx", "pop rsi", "pop rdi",
-        ".cfi_adjust_cfa_offset -56",
-        "jmp [rip + {next}]",
-        ".cfi_endproc",
-        before = sym before_syscall,
-        next = sym next::syscall,
-        getrandom = const sys::GETRANDOM,
-        random = sym crate::random::through_syscall,
-    )
-}
+// Rust's locks and C++'s atomic waits reach the kernel through here. It has too many arguments for a stub to add one.
+divert!(syscall => before_syscall);
 
-extern "C" fn before_syscall(number: usize, object: usize, from: usize) {
+extern "C" fn before_syscall(number: u32, object: usize, from: usize) -> usize {
     state::start();
-    if number as u32 as usize == sys::FUTEX {
-        visit(Call::Futex, Side::Before, from, object);
+    match number as usize {
+        sys::GETRANDOM => return random::through_syscall as *const () as usize,
+        sys::FUTEX => visit(Call::Futex, Side::Before, from, object),
+        _ => {}
     }
+    next::syscall.address()
 }

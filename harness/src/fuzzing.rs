@@ -52,7 +52,7 @@ pub fn output(data: &[u8]) {
 
 /// ELF files with their tables, symbols' names, a stack, and CPython's structures.
 pub fn binary(data: &[u8]) {
-    exec::inspect::fuzz(data);
+    exec::fuzz_bytes(data);
 }
 
 /// Stored files, a script's header, the values of flags, and bytes as a plan.

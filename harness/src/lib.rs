@@ -21,6 +21,8 @@
 #[path = "../shim/control.rs"]
 mod control;
 
+mod arch;
+
 mod target;
 
 mod plan;

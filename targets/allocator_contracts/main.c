@@ -33,8 +33,8 @@ static void alignment(void) {
         use_and_free(aligned_alloc(alignment, alignment), alignment, alignment);
         use_and_free(memalign(alignment, 33), alignment, 33);
     }
-    use_and_free(valloc(10), 4096, 10);
-    use_and_free(pvalloc(10), 4096, 4096);
+    use_and_free(valloc(10), getpagesize(), 10);
+    use_and_free(pvalloc(10), getpagesize(), getpagesize());
 }
 
 static void contents(void) {

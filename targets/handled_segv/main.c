@@ -6,7 +6,7 @@
 
 #include "specimen.h"
 
-enum { PAGE = 4096, PAGES = 8 };
+enum { PAGE = 65536, PAGES = 8 };
 static char *heap;
 static volatile sig_atomic_t dirty_pages;
 static sigjmp_buf null_check;

@@ -1,4 +1,4 @@
-// Bug: libsimd.so needs AVX2, so this dies of SIGILL on an older CPU.
+// Bug: libsimd.so needs AVX2, or ARM's dot product, so this dies of SIGILL on an older CPU.
 #include <assert.h>
 
 void scale(int *values, int factor);

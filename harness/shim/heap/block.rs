@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 /// The canary is neither zero nor text, since an overrun that writes the same byte would go unseen.
 const CANARY: u8 = 0xfb;
-/// The alignment that `malloc` guarantees on x86-64.
+/// The alignment that `malloc` guarantees.
 pub const MIN_ALIGN: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -54,7 +54,7 @@ impl Block {
             Placement::Padded { before, after } => (before as isize, after as isize),
             Placement::Guarded { .. } => {
                 let (block, size) = (self.address as u64, self.size as u64);
-                let pages = GuardRecord { block, size, freed: 0 }.pages();
+                let pages = GuardRecord { block, size, freed: 0 }.pages(sys::page_size());
                 ((block - pages.start).min(64) as isize, (pages.end - block - size).min(64) as isize)
             }
         };

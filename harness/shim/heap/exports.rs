@@ -1,32 +1,22 @@
 //! The malloc family, as the target calls it.
-//!
-//! Each stub passes its stack and frame pointers on as the fourth and fifth arguments.
 
 use super::{Caller, MAX_WATCHED, allocate, find, reallocate, release};
 use crate::{next, state};
-use core::arch::naked_asm;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 macro_rules! export {
     ($name:ident($a:pat, $b:pat, $c:pat, $caller:pat) $body:block) => {
         const _: () = {
-            #[unsafe(naked)]
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn $name() {
-                naked_asm!(
-                    ".cfi_startproc", "mov rcx, rsp", "mov r8, rbp", "jmp {}", ".cfi_endproc",
-                    sym wrapper
-                )
-            }
+    crate::export_with_frame!($name => wrapper);
 
-            extern "C" fn wrapper(a: usize, b: usize, c: usize, sp: *const u64, bp: u64) -> usize {
+            extern "C" fn wrapper(a: usize, b: usize, c: usize, address: u64, sp: u64, bp: u64) -> usize {
                 state::start();
                 // Before glibc 2.34, `dlsym` allocates while the shim is looking up the allocator,
                 // and copes with getting nothing.
                 if next::$name.address() == 0 {
                     return 0;
                 }
-                let ($a, $b, $c, $caller) = (a, b, c, Caller { sp, bp });
+                let ($a, $b, $c, $caller) = (a, b, c, Caller { address, sp, bp });
                 let served: Option<usize> = $body;
                 // SAFETY: these are the caller's own arguments.
                 served.unwrap_or_else(|| unsafe { next::$name.call(a, b, c, 0) })

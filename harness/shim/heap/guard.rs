@@ -52,9 +52,10 @@ impl Guards {
             return None;
         }
         // A block of size zero is placed like one of a single byte, so that it has a page of its own.
-        let len = size.max(1).next_multiple_of(PAGE);
-        let start = GUARD_PAGES_AT + self.next_page + PAGE;
-        self.next_page += len + 2 * PAGE;
+        let page = sys::page_size();
+        let len = size.max(1).next_multiple_of(page);
+        let start = GUARD_PAGES_AT + self.next_page + page;
+        self.next_page += len + 2 * page;
         sys::claim(start, len)?;
         let block = match settings().guard {
             GUARD_BEFORE => start,
@@ -74,7 +75,7 @@ impl Guards {
     pub fn close(&mut self, index: u16, caller: Caller) {
         let record = self.record(index.into());
         record.freed = 1;
-        let pages = record.pages();
+        let pages = record.pages(sys::page_size());
         self.live -= 1;
         self.live_bytes -= pages.end - pages.start;
         self.save_stack(2 * usize::from(index) + 1, caller);
@@ -89,7 +90,7 @@ impl Guards {
     }
 
     fn samples(&mut self, size: u64, caller: Caller) -> bool {
-        let kind = (site_key(caller.address()) ^ size_key(size)) as usize % self.seen.len();
+        let kind = (site_key(caller.address) ^ size_key(size)) as usize % self.seen.len();
         self.seen[kind] = self.seen[kind].saturating_add(1);
         let seen = u64::from(self.seen[kind]);
         let is_roomy = self.placed < UNSAMPLED && self.live < settings().max_live_guarded / 3;
@@ -119,8 +120,8 @@ impl Guards {
     fn save_stack(&mut self, index: usize, caller: Caller) {
         // SAFETY: as for `record`.
         let saved = unsafe { &mut *(GUARD_STACKS_AT as *mut SavedStack).add(index) };
-        saved.ip = caller.address();
-        saved.sp = caller.sp as u64 + 8;
+        saved.ip = caller.address;
+        saved.sp = caller.sp;
         saved.bp = caller.bp;
         saved.len = sys::copy_readable(saved.sp, &mut saved.bytes) as u64;
     }

@@ -5,7 +5,6 @@
 
 use super::foreign;
 use crate::{control, next, state};
-use core::arch::naked_asm;
 use core::ffi::{CStr, c_char};
 
 const RTLD_DEFAULT: usize = 0;
@@ -20,24 +19,11 @@ unsafe extern "C" {
     fn malloc_usable_size();
 }
 
-/// The real `dlsym` decides where to search by its return address. So a lookup that the shim does not
-/// answer must jump to it, and not call it.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlsym() {
-    naked_asm!(
-        ".cfi_startproc",
-        "push rdi", "push rsi", "push rax", ".cfi_adjust_cfa_offset 24",
-        "call {substitute}",
-        "pop rsi", "pop rsi", "pop rdi", ".cfi_adjust_cfa_offset -24",
-        "test rax, rax",
-        "jz 2f",
-        "ret",
-        "2: jmp [rip + {next}]",
-        ".cfi_endproc",
-        substitute = sym substitute,
-        next = sym next::dlsym,
-    )
+// The real `dlsym` decides where to search by its return address.
+crate::divert!(dlsym => choose);
+
+extern "C" fn choose(handle: usize, name: *const c_char) -> usize {
+    if substitute(handle, name) == 0 { next::dlsym.address() } else { substitute as *const () as usize }
 }
 
 /// The shim's function in place of the one behind it, or zero to leave the lookup alone.

@@ -31,16 +31,10 @@ const MAX_MOVES: u8 = 32;
 /// The state of the code that called the allocator.
 #[derive(Clone, Copy)]
 struct Caller {
-    /// Points at the return address.
-    sp: *const u64,
+    /// Where the call returns to, and the stack and frame pointers that it will have there.
+    address: u64,
+    sp: u64,
     bp: u64,
-}
-
-impl Caller {
-    fn address(self) -> u64 {
-        // SAFETY: the stub passed its own stack pointer.
-        unsafe { *self.sp }
-    }
 }
 
 struct Heap {
@@ -121,7 +115,7 @@ fn settings() -> &'static HeapSettings {
 
 /// Hashes a call site by its offset within a page, which is the same under any memory layout.
 fn site_key(address: u64) -> u32 {
-    mix(address % control::PAGE) as u32
+    mix(address % control::SMALL_PAGE) as u32
 }
 
 #[inline]
@@ -129,7 +123,7 @@ fn watches(size: usize, caller: Caller) -> bool {
     let heap = settings();
     heap.enabled != 0
         && size <= if heap.junk == 0 { MAX_WATCHED } else { MAX_FILLED }
-        && site_key(caller.address()) & heap.site_mask == heap.site_value
+        && site_key(caller.address) & heap.site_mask == heap.site_value
         && control::size_key(size as u64) & heap.size_mask == heap.size_value
         && !DISABLED.load(Relaxed)
 }
@@ -154,14 +148,14 @@ fn allocate_watched(size: usize, align: usize, moves: u8, caller: Caller) -> Opt
         _ => HEAP.with(|heap| heap.guards.place(size, align, caller, &mut heap.table)).flatten(),
     };
     let (address, placement) = guarded.or_else(|| block::place_padded(size, align))?;
-    let block = Block::new(address, size, placement, moves, caller.address());
+    let block = Block::new(address, size, placement, moves, caller.address);
     block.prepare();
     if HEAP.with(|heap| heap.table.insert(block)) != Some(true) {
         block.give_back();
         return None;
     }
     log.watched_size.store(size as u64, Relaxed);
-    log.watched_site.store(caller.address(), Relaxed);
+    log.watched_site.store(caller.address, Relaxed);
     focus::show(control::TOPIC_BLOCK, [size, 0], None);
     Some(address)
 }
@@ -181,7 +175,7 @@ fn release(address: usize, caller: Caller) -> bool {
 fn release_watched(address: usize, caller: Caller) -> bool {
     let evicted = HEAP.with(|heap| {
         let block = heap.table.get(address)?;
-        block.retire(caller.address());
+        block.retire(caller.address);
         let (placement, size) = (block.placement, block.size);
         Some(match placement {
             Placement::Guarded { record } => {

@@ -1,10 +1,9 @@
 //! The watched blocks by address: a hash table with linear probing, in memory of its own.
 
 use super::block::Block;
+use crate::control::TABLES_AT;
 use crate::sys;
 
-/// Each size of table has its own place, so that growing does not disturb the target's layout.
-const TABLES_AT: u64 = 0x3200_0000_0000;
 /// The first table takes only a few pages, since many trials watch few blocks. It doubles when it is half
 /// full.
 const FIRST_CAPACITY: usize = 256;
@@ -63,7 +62,8 @@ impl Table {
 
     fn grow(&mut self, capacity: usize) -> bool {
         let bytes = (capacity * size_of::<Block>()) as u64;
-        let Some(at) = sys::claim(TABLES_AT + bytes * 16, bytes) else {
+        // Each size of table has its own place, which begins on a page of any size.
+        let Some(at) = sys::claim(TABLES_AT + bytes * 32, bytes) else {
             return false;
         };
         // SAFETY: the mapping is new and large enough, and zeroes are a valid free slot.

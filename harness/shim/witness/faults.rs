@@ -1,8 +1,10 @@
 //! Notes where a thread was when a fatal signal came, since a tracer sees only the emulator's own.
 //!
 //! A note is a line of hexadecimal numbers (process, thread, signal, whether the processor raised
-//! it, address, `rip`, `rsp`, `rbp`, thread pointer), and then the emulated memory map.
+//! it, address, instruction pointer, stack pointer, frame pointer, link register, thread pointer), and then the
+//! emulated memory map.
 
+use crate::arch::SignalContext;
 use crate::{Notes, sys};
 use core::ffi::{c_char, c_int};
 use core::ptr::null_mut;
@@ -11,15 +13,13 @@ use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 /// `SIGILL`, `SIGTRAP`, `SIGABRT`, `SIGBUS`, `SIGFPE` and `SIGSEGV`.
 const SIGNALS: [c_int; 6] = [4, 5, 6, 7, 8, 11];
 const SIGINFO_NODEFER_RESETHAND_ONSTACK: u32 = 0xc800_0004;
-const GETTID: usize = 186;
-const TGKILL: usize = 234;
 
 static PATH: AtomicPtr<c_char> = AtomicPtr::new(null_mut());
 
 /// glibc's `struct sigaction`.
 #[repr(C)]
 struct Action {
-    handler: extern "C" fn(c_int, &Info, &Context),
+    handler: extern "C" fn(c_int, &Info, &SignalContext),
     mask: [u64; 16],
     flags: u32,
     restorer: usize,
@@ -31,17 +31,6 @@ struct Info {
     signal_and_error: [c_int; 2],
     code: c_int,
     address: u64,
-}
-
-/// The start of `ucontext_t`.
-#[repr(C)]
-struct Context {
-    header: [u64; 5],
-    r8_to_rsi: [u64; 10],
-    rbp: u64,
-    rbx_to_rcx: [u64; 4],
-    rsp: u64,
-    rip: u64,
 }
 
 unsafe extern "C" {
@@ -58,13 +47,13 @@ pub fn watch(path: *const c_char) {
     }
 }
 
-extern "C" fn on_fault(signal: c_int, info: &Info, context: &Context) {
+extern "C" fn on_fault(signal: c_int, info: &Info, context: &SignalContext) {
     // SAFETY: no memory is involved.
-    let (process, thread) = (sys::pid() as u64, unsafe { sys::call(GETTID, []) } as u64);
+    let (process, thread) = (sys::pid() as u64, unsafe { sys::call(sys::GETTID, []) } as u64);
     if let Some(notes) = Notes::open(PATH.load(Relaxed)) {
-        let (is_fault, Context { rip, rsp, rbp, .. }) = (u64::from(info.code > 0), context);
+        let (is_fault, [ip, sp, bp, link]) = (u64::from(info.code > 0), context.frame());
         let numbers =
-            [process, thread, signal as u64, is_fault, info.address, *rip, *rsp, *rbp, sys::thread()];
+            [process, thread, signal as u64, is_fault, info.address, ip, sp, bp, link, sys::thread()];
         notes.write(b"fault");
         for number in numbers {
             let digit = |at: usize| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15];
@@ -75,16 +64,15 @@ extern "C" fn on_fault(signal: c_int, info: &Info, context: &Context) {
         copy_memory_map(&notes);
     }
     // SAFETY: no memory is involved. The default action is back, so this ends the process.
-    unsafe { sys::call(TGKILL, [process as usize, thread as usize, signal as usize]) };
+    unsafe { sys::call(sys::TGKILL, [process as usize, thread as usize, signal as usize]) };
 }
 
 fn copy_memory_map(notes: &Notes) {
     let mut buffer = [0_u8; 512];
-    // SAFETY: the path is a C string, and the kernel writes only within the buffer.
+    const O_RDONLY: usize = 0;
+    let Some(maps) = sys::open(c"/proc/self/maps".as_ptr(), O_RDONLY) else { return };
+    // SAFETY: the kernel writes only within the buffer.
     unsafe {
-        let Ok(maps) = usize::try_from(sys::call(sys::OPEN, [c"/proc/self/maps".as_ptr() as usize])) else {
-            return;
-        };
         while let read @ 1.. = sys::call(sys::READ, [maps, buffer.as_mut_ptr() as usize, buffer.len()]) {
             notes.write(buffer.get(..read as usize).unwrap_or_default());
         }

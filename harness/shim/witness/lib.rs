@@ -7,6 +7,9 @@
 
 #![no_std]
 
+#[allow(dead_code, reason = "shared with the shim")]
+#[path = "../arch/mod.rs"]
+mod arch;
 mod destructors;
 mod faults;
 #[allow(dead_code, reason = "shared with the shim")]
@@ -43,10 +46,8 @@ struct Notes(usize);
 
 impl Notes {
     fn open(path: *const c_char) -> Option<Self> {
-        const APPEND_OR_CREATE: usize = 0x8_0441;
-        // SAFETY: the kernel checks the pointer.
-        let fd = unsafe { sys::call(sys::OPEN, [path as usize, APPEND_OR_CREATE, 0o600]) };
-        usize::try_from(fd).ok().map(Self)
+        const APPEND_OR_CREATE: usize = 0x441;
+        sys::open(path, APPEND_OR_CREATE).map(Self)
     }
 
     fn write(&self, bytes: &[u8]) {

@@ -53,7 +53,7 @@ pub struct Run {
     /// Values to try for a variable; an empty one unsets it
     #[arg(long, value_name = "NAME=a,b", value_parser = values::variable)]
     env: Vec<(String, Vec<String>)>,
-    /// CPU models to emulate with qemu-user, such as Nehalem,Haswell
+    /// CPU models to emulate with qemu-user, such as Nehalem,Haswell or on ARM cortex-a53,neoverse-n1
     #[arg(long, value_name = "MODEL", value_delimiter = ',')]
     cpu: Vec<String>,
     /// The interpreter [default: the active venv, ./.venv, then python3]

@@ -1,8 +1,11 @@
 //! Finds out what this machine allows, by trying each thing as a run would.
 
 use super::{Error, Options};
-use crate::engine::Halt;
-use crate::exec::{Abilities, Executor, Instruments, Pool, Request, Swap, Use, Variant, emulator};
+use crate::exec::system::{Native, System};
+use crate::exec::{
+    Abilities, Executor, Instruments, NEEDS_PRELOADING, NEEDS_TRACING, Pool, Request, Swap, Use, Variant,
+    emulator,
+};
 use crate::store::FORMAT;
 use crate::target::{Rules, Target, uv};
 use serde::Serialize;
@@ -43,13 +46,13 @@ impl Check {
 }
 
 const PRELOAD: [&str; 3] = [
-    "forks, the watched heap and delays at calls",
-    "mount /proc, and allow executable memory files: sysctl vm.memfd_noexec=0",
+    NEEDS_PRELOADING,
+    "on Linux, allow executable memory files (sysctl vm.memfd_noexec=0), or without ptrace set TMPDIR to a folder that allows execution",
     "the same, on the host",
 ];
 const PTRACE: [&str; 3] = [
-    "native stacks, and pauses between instructions",
-    "sysctl kernel.yama.ptrace_scope=1, and do not run stressrun under a debugger",
+    NEEDS_TRACING,
+    "on Linux, mount /proc, sysctl kernel.yama.ptrace_scope=1, and do not run stressrun under a debugger",
     "nothing since Linux 4.8; before that, docker run --cap-add SYS_PTRACE",
 ];
 const PERSONALITY: [&str; 3] = [
@@ -86,8 +89,7 @@ const GDB: [&str; 3] = ["replay --gdb", "install the package gdb", "RUN apt-get 
 
 /// An error means that no trial can run here at all.
 pub fn checkup(options: &Options) -> Result<Checkup, Error> {
-    let own = std::env::current_exe()
-        .map_err(|error| Halt::CannotRun(format!("/proc must be mounted: {error}")))?;
+    let own = std::env::current_exe().or_else(|_| Native::own_executable())?;
     let words = vec![own.to_string_lossy().into_owned(), "--version".into()];
     let target = Target::command(Path::new("/"), words).map_err(crate::store::StoreError::from)?;
     let Abilities { trace, fix_layout, .. } = Pool::new(&Variant::new(target.clone()), 1)?.abilities();
@@ -100,8 +102,16 @@ pub fn checkup(options: &Options) -> Result<Checkup, Error> {
     let swap = Swap { original: own.clone(), stand_in: own };
     let checks = vec![
         Check::new("preload", preload(&target, options)?, PRELOAD),
-        Check::new("ptrace", allowed(trace), PTRACE),
-        Check::new("personality", allowed(fix_layout), PERSONALITY),
+        Check::new(
+            "ptrace",
+            allowed(trace).map_err(|why| format!("{why}, so the portable back end is used")),
+            PTRACE,
+        ),
+        Check::new(
+            "personality",
+            allowed(fix_layout).map_err(|why| if trace { why } else { "not used without ptrace".into() }),
+            PERSONALITY,
+        ),
         Check::new("network namespaces", starts(Pool::new(&Variant::new(offline), 1)), NETWORK),
         Check::new(
             "mount namespaces",

@@ -114,6 +114,11 @@ pub(super) fn screen(engine: &mut Engine, case: &Case, variant: &Arc<Variant>) -
         )));
     } else if !can.trace && case.target.obstacle.is_none() && plan.timing.needs_tracer() {
         return Err(Halt::CannotRun("its plan needs ptrace, which is refused here".into()));
+    } else if !can.preload
+        && case.target.obstacle.is_none()
+        && plan.changed(|plan| plan.alloc.jitter = None).needs().shim
+    {
+        return Err(Halt::CannotRun("its plan needs a preloaded library, which is not possible here".into()));
     }
     let mut screen =
         Screen::new(engine, Request::start(Plan { env: plan.env.clone(), ..Plan::default() }).on(variant))?;

@@ -28,6 +28,7 @@ pub use timeouts::{Allowance, Timeouts};
 pub use trial::{Purpose, Trial};
 
 use crate::exec::{ExecError, Executor, Request, Variant};
+use crate::exec::{NEEDS_PRELOADING, NEEDS_TRACING};
 use crate::plan::alloc::Allocator;
 use crate::plan::site::Point;
 use crate::plan::{Capabilities, Choices, Domain, Factor, Knowledge, Rng};
@@ -155,6 +156,7 @@ impl<'a> Engine<'a> {
             choices: settings.choices,
             can: Capabilities {
                 trace: machine.trace,
+                preload: machine.preload,
                 fix_layout: machine.fix_layout,
                 allocators: machine.allocators,
                 glibc: machine.glibc,
@@ -187,10 +189,14 @@ impl<'a> Engine<'a> {
         original.target.notes.iter().for_each(|note| engine.note(note));
         engine.respect_obstacle(&original.target);
         if !machine.trace {
-            engine.note("ptrace is refused here: no native stacks, and no pauses between instructions");
-        }
-        if !machine.fix_layout && engine.domain().varies(Factor::Layout) {
+            engine.note(format!("ptrace is refused here, so the portable back end runs the trials. It does without {NEEDS_TRACING}"));
+        } else if !machine.fix_layout && engine.domain().varies(Factor::Layout) {
             engine.note("address randomization cannot be turned off here: layouts vary, but do not replay");
+        }
+        if !machine.preload {
+            engine.note(format!(
+                "no library can be preloaded here, so it also does without {NEEDS_PRELOADING}"
+            ));
         }
         engine
     }

@@ -56,7 +56,13 @@ impl<F: FnMut(Scene) -> Outcome> Executor for Simulation<F> {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { trace: true, fix_layout: true, allocators: Allocator::ALL.into(), glibc: 36 }
+        Abilities {
+            trace: true,
+            preload: true,
+            fix_layout: true,
+            allocators: Allocator::ALL.into(),
+            glibc: 36,
+        }
     }
 
     fn admit(&mut self, _: &Arc<Variant>) -> Result<(), ExecError> {

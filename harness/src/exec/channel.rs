@@ -5,8 +5,8 @@ use super::{Change, Request, Stop, Swap};
 use crate::target::Target;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::io::{self, BufRead, BufReader};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 /// The host's first message, which tells a new supervisor what to run.
@@ -21,6 +21,17 @@ pub struct JobSetup {
     pub job: usize,
     /// Whether the target gets a stand-in parent, because it killed an earlier supervisor of this job.
     pub shielded: bool,
+}
+
+impl JobSetup {
+    /// Completes "…, which this machine refuses". Nothing if the job needs no namespace.
+    pub fn need_of_namespaces(&self) -> Option<&'static str> {
+        match (&self.undo, &self.swaps[..]) {
+            (Some(_), _) => Some("isolating trials needs a mount namespace and an overlay"),
+            (None, []) => self.target.rules.no_network.then_some("--no-network needs a network namespace"),
+            (None, _) => Some("standing one file in for another needs a mount namespace"),
+        }
+    }
 }
 
 /// Every later message from the host. The supervisor replies to each `Run`, and ignores a `Stop` that
@@ -51,20 +62,11 @@ impl Channel {
     }
 
     pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        use nix::sys::socket::{MsgFlags, send};
         self.line.clear();
         serde_json::to_writer(&mut self.line, message)?;
         self.line.push(b'\n');
-        let mut rest = &self.line[..];
-        while !rest.is_empty() {
-            // `MSG_NOSIGNAL` is needed because the host may be any program, and `SIGPIPE` could kill it.
-            match send(self.stream.get_ref().as_raw_fd(), rest, MsgFlags::MSG_NOSIGNAL) {
-                Ok(sent) => rest = &rest[sent..],
-                Err(nix::Error::EINTR) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(())
+        // The standard library writes to a socket without `SIGPIPE`, which could kill the host.
+        self.stream.get_ref().write_all(&self.line)
     }
 
     /// Waits for the next message. Returns `None` once the other side has closed the channel.

@@ -1,5 +1,6 @@
 //! Runs a target on an emulated CPU, with qemu-user.
 
+use crate::arch::{Native, Processor};
 use crate::target::{Program, Target};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -13,20 +14,17 @@ const LOADER_VARIABLES: [&str; 5] =
     ["LD_PRELOAD", "LD_LIBRARY_PATH", "LD_DEBUG", "LD_DEBUG_OUTPUT", "GLIBC_TUNABLES"];
 
 pub fn find() -> io::Result<PathBuf> {
-    ["qemu-x86_64", "qemu-x86_64-static"].into_iter().find_map(|name| which::which(name).ok()).ok_or_else(
-        || {
-            io::Error::other(
-                "emulating a CPU needs qemu-x86_64, which is not on PATH; install the package qemu-user",
-            )
-        },
-    )
+    let name = Native::EMULATOR;
+    which::which(name).or_else(|_| which::which(format!("{name}-static"))).map_err(|_| {
+        io::Error::other(format!(
+            "emulating a CPU needs {name}, which is not on PATH; install the package qemu-user"
+        ))
+    })
 }
 
 /// Checks that the target can run on each CPU model that was `asked` for, and returns their names as qemu
 /// spells them.
 pub fn models(target: &Target, asked: &[impl AsRef<str>]) -> io::Result<Vec<String>> {
-    /// The names of qemu's models without a 64-bit mode begin with one of these.
-    const NARROW: [&str; 8] = ["486", "pentium", "athlon", "n270", "coreduo", "kvm32", "qemu32", "base"];
     if asked.is_empty() {
         return Ok(Vec::new());
     }
@@ -37,9 +35,11 @@ pub fn models(target: &Target, asked: &[impl AsRef<str>]) -> io::Result<Vec<Stri
         known.filter_map(|line| line.split_whitespace().find(|word| *word != "x86")).collect();
     let spelled = |model: &str| match known.iter().find(|known| known.eq_ignore_ascii_case(model.trim())) {
         None => Err(format!(
-            "qemu has no CPU model `{model}`; try Nehalem or Haswell, or see `qemu-x86_64 -cpu help`"
+            "qemu has no CPU model `{model}`; try {}, or see `{} -cpu help`",
+            Native::EXAMPLES.join(" or "),
+            Native::EMULATOR
         )),
-        Some(known) if NARROW.iter().any(|narrow| known.starts_with(narrow)) => {
+        Some(known) if !Native::is_wide(known) => {
             Err(format!("the CPU model `{model}` cannot run 64-bit programs"))
         }
         Some(&known) => Ok(known.to_owned()),
@@ -73,18 +73,13 @@ pub(super) fn wrap(
     model: &str,
 ) -> io::Result<()> {
     let emulator = find()?.into_os_string();
-    // `check=off` stops qemu from warning on standard error of each feature that it cannot emulate.
-    let mut wrapped = vec![emulator.clone(), "-cpu".into(), format!("{model},check=off").into()];
+    let mut wrapped = vec![emulator.clone(), "-cpu".into(), Native::emulator_argument(model).into()];
     for name in LOADER_VARIABLES {
         if let Some(value) = environment.remove(&OsString::from(name)) {
             wrapped.extend(["-E".into(), [name.into(), value].join("=".as_ref())]);
         }
     }
-    let mut guest = std::mem::replace(program, emulator);
-    if guest == super::role::OWN_EXECUTABLE {
-        // Once qemu runs, `/proc/self` is qemu.
-        guest = format!("/proc/{}/exe", std::process::id()).into();
-    }
+    let guest = std::mem::replace(program, emulator);
     let mut own = std::mem::take(words).into_iter();
     wrapped.extend(["-0".into(), own.next().unwrap_or_default(), guest]);
     *words = wrapped.into_iter().chain(own).collect();

@@ -8,17 +8,17 @@ mod baseline;
 mod channel;
 mod clock;
 pub mod emulator;
-mod entry;
-pub mod host;
 pub mod inspect;
 mod listing;
 mod loader;
 mod outcome;
 mod pool;
+mod portable;
 pub mod recipe;
 mod request;
 mod role;
 mod supervisor;
+pub mod system;
 mod trace;
 mod variant;
 
@@ -30,8 +30,6 @@ pub use outcome::{
 };
 pub use pool::Pool;
 pub use request::{Focus, Instruments, Mode, Probe, Request, Topic, Use};
-#[cfg(any(fuzzing, test))]
-pub use supervisor::fuzz_text;
 pub use trace::{Act, Event, Trace};
 pub use variant::{Swap, Variant};
 
@@ -79,13 +77,21 @@ pub enum Stop {
     Cancel,
 }
 
+/// What the portable back end lacks, and what more it lacks without the shim.
+pub const NEEDS_TRACING: &str = "native stacks, the scheduler, pauses between instructions, layouts that replay, \
+    isolation, the cap on memory, and telling a deadlock before its timeout";
+pub const NEEDS_PRELOADING: &str =
+    "forks of native programs, the watched heap, delays at calls, `io` and `random`";
+
 /// What this machine allows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Abilities {
+    /// Whether the back end is the tracing one, and not the portable one.
     pub trace: bool,
+    pub preload: bool,
     pub fix_layout: bool,
     pub allocators: Vec<Allocator>,
-    /// The minor version.
+    /// The minor version, or zero where there is no glibc.
     pub glibc: u32,
 }
 
@@ -96,4 +102,24 @@ pub enum ExecError {
     /// In the supervisor's own words.
     #[error("{0}")]
     Refused(String),
+}
+
+/// Whether a trial has loaded this file only because stressrun preloads it.
+pub fn is_preloaded(path: &str) -> bool {
+    path.starts_with("/proc/") || path.ends_with("/stressrun-shim") || path.ends_with("/stressrun-witness")
+}
+
+/// Feeds arbitrary text to each parser whose input a target can influence. None may panic.
+#[cfg(any(fuzzing, test))]
+pub fn fuzz_text(text: &str) {
+    supervisor::fuzz_text(text);
+    portable::fuzz_text(text);
+    <system::Native as system::System>::fuzz_text(text);
+}
+
+/// The same for each binary format.
+#[cfg(any(fuzzing, test))]
+pub fn fuzz_bytes(data: &[u8]) {
+    inspect::fuzz(data);
+    <system::Native as system::System>::fuzz(data);
 }

@@ -87,6 +87,13 @@ pub struct Outcome {
     pub listing: String,
 }
 
+impl Outcome {
+    /// That of a request that ran no trial.
+    pub(super) fn bare(end: End) -> Self {
+        Self { end, ..Self::default() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum End {
     Exit(i32),

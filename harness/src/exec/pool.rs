@@ -3,9 +3,10 @@
 use super::baseline::Baseline;
 use super::channel::{Channel, JobSetup, Order, Reply};
 use super::role::{self, Role};
+use super::system::{Native, System};
 use super::{Abilities, Change, End, ExecError, Executor, Outcome, Request, Stop, Use, Variant, Void, clock};
 use itertools::Itertools;
-use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -54,7 +55,7 @@ struct Supervisor {
 impl Supervisor {
     fn start(variant: &Arc<Variant>, brief: &JobSetup) -> Result<(Self, Abilities), ExecError> {
         let (ours, theirs) = UnixStream::pair()?;
-        let process = Command::new(role::OWN_EXECUTABLE)
+        let process = Command::new(Native::own_executable()?)
             .env(role::VARIABLE, Role::Supervisor.name())
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
@@ -166,7 +167,8 @@ impl Pool {
         let busy: Vec<_> = jobs.filter_map(|job| Some((job, self.jobs[job].supervisors.last()?))).collect();
         let mut fds: Vec<_> =
             busy.iter().map(|(_, it)| PollFd::new(it.channel.as_fd(), PollFlags::POLLIN)).collect();
-        match clock::waiting(patience, || ppoll(&mut fds, Some(patience.into()), None)) {
+        let millis = PollTimeout::try_from(patience.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
+        match clock::waiting(patience, || poll(&mut fds, millis)) {
             Ok(_) => Ok(fds.iter().position(|fd| fd.any() == Some(true)).map(|at| busy[at].0)),
             Err(nix::Error::EINTR) => Ok(None),
             Err(error) => Err(error.into()),

@@ -9,15 +9,15 @@ use crate::target::{CPP_LIBRARY, Program, Target};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The files in a request's `linking_log`. The loader adds a dot and a process ID to its own.
 pub const LOADER_LOG: &str = "loader";
 pub const DESTRUCTOR_LOG: &str = "destructors";
 
-pub(super) type Environment = BTreeMap<OsString, OsString>;
+pub type Environment = BTreeMap<OsString, OsString>;
 
-pub(super) struct Recipe {
+pub struct Recipe {
     pub program: OsString,
     pub words: Vec<OsString>,
     pub environment: Environment,
@@ -26,7 +26,8 @@ pub(super) struct Recipe {
 }
 
 /// Where the target finds the supervisor's files.
-pub(super) struct Paths<'a> {
+pub struct Paths<'a> {
+    pub own: &'a Path,
     pub shim: &'a str,
     pub witness: &'a str,
     pub faults: &'a str,
@@ -72,7 +73,7 @@ impl Recipe {
                 recipe.folder = folder;
             }
             Program::Libraries(_) => {
-                recipe.program = role::OWN_EXECUTABLE.into();
+                recipe.program = paths.own.into();
                 recipe.words = vec!["stressrun-load".into()];
                 recipe.set(role::VARIABLE, Role::Loader.name());
                 recipe.set(loader::ORDERS_VARIABLE, paths.orders);

@@ -1,10 +1,9 @@
 //! The helper processes that any program which links this library can serve as.
 //!
 //! To start one, a process executes its own file again with [`VARIABLE`] set to the role's name. A
-//! constructor in the module `entry` then takes over before `main`.
+//! constructor in the module `system` then takes over before `main`.
 
 pub const VARIABLE: &str = "STRESSRUN_ROLE";
-pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 #[derive(Clone, Copy)]
 pub enum Role {

@@ -17,6 +17,7 @@ pub struct Difference {
 /// The likeliest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
+    Architecture,
     Emulation,
     PythonSeries,
     Package,
@@ -50,6 +51,7 @@ impl Fingerprint {
         let (both, mut list) = ([self, other], List::default());
         let series = both.map(|it| it.python.split('.').take(2).collect::<Vec<_>>());
         let python = if series[0] == series[1] { Rank::PythonBuild } else { Rank::PythonSeries };
+        list.add(Rank::Architecture, "architecture", both.map(|it| it.architecture.clone()));
         list.add(Rank::Emulation, "emulation", both.map(|it| it.emulation.clone()));
         list.add(python, "python", both.map(|it| it.python.clone()));
         list.add(Rank::Glibc, "glibc", both.map(|it| it.glibc.clone()));

@@ -1,9 +1,9 @@
 //! The part of a fingerprint that does not depend on the target.
 
 use super::Fingerprint;
-use crate::exec::host;
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use crate::arch::{self, Conventions, Processor};
+use crate::exec::system::{self, Machine, System};
+use std::collections::BTreeMap;
 
 /// Their values are settings, and say nothing of the user.
 const SETTINGS: [&str; 18] = [
@@ -30,49 +30,19 @@ const SETTINGS: [&str; 18] = [
 const PATHS: [&str; 4] = ["LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "PYTHONPATH"];
 
 pub fn describe() -> Fingerprint {
-    let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
-    let release = read("/etc/os-release");
-    let system = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME=")).unwrap_or_default();
-    let (cpu, kernel) = (host::cpu_name(), read("/proc/sys/kernel/osrelease"));
+    let Machine { system, glibc, cpu, emulation } = system::Native::machine();
+    let kernel = nix::sys::utsname::uname().map(|names| names.release().to_string_lossy().into_owned());
     Fingerprint {
-        system: system.trim_matches(['"', '\'']).into(),
-        kernel: kernel.trim().into(),
-        glibc: host::glibc_version(),
+        system,
+        kernel: kernel.unwrap_or_default(),
+        glibc,
+        architecture: arch::Native::NAME.into(),
         cpus: std::thread::available_parallelism().map_or(0, usize::from),
-        cpu_features: cpu_features(),
-        emulation: emulation(&cpu, &host::hypervisor()).into(),
+        cpu_features: arch::Native::extensions().into_iter().map(String::from).collect(),
+        emulation: emulation.into(),
         cpu,
         variables: variables(),
         ..Fingerprint::default()
-    }
-}
-
-/// As the processor tells a program. Under an emulator, `/proc/cpuinfo` is that of the real one.
-fn cpu_features() -> BTreeSet<String> {
-    macro_rules! present {
-        ($($name:tt)*) => { [$(std::arch::is_x86_feature_detected!($name).then_some($name)),*] };
-    }
-    let features = present!(
-        "sse3" "ssse3" "sse4.1" "sse4.2" "sse4a" "popcnt" "cmpxchg16b" "aes" "pclmulqdq" "avx" "f16c" "rdrand" "avx2"
-        "fma" "bmi1" "bmi2" "lzcnt" "movbe" "rtm" "adx" "rdseed" "ermsb" "sha" "gfni" "vaes" "vpclmulqdq" "avxvnni"
-        "avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl" "avx512ifma" "avx512vbmi" "avx512vbmi2" "avx512vnni"
-        "avx512bitalg" "avx512vpopcntdq" "avx512bf16" "avx512fp16"
-    );
-    features.into_iter().flatten().map(String::from).collect()
-}
-
-/// A hypervisor that runs code on the real CPU is no emulation.
-fn emulation(cpu: &str, hypervisor: &str) -> &'static str {
-    if cpu.starts_with("VirtualApple") {
-        "Rosetta"
-    } else if hypervisor.starts_with("TCG") || cpu.starts_with("QEMU TCG") {
-        "qemu"
-    } else if hypervisor.starts_with("FEX") {
-        "FEX"
-    } else if cpu.starts_with("Box64") {
-        "Box64"
-    } else {
-        "none"
     }
 }
 

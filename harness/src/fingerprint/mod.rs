@@ -29,6 +29,7 @@ pub struct Fingerprint {
     pub system: String,
     pub kernel: String,
     pub glibc: String,
+    pub architecture: String,
     pub cpu: String,
     /// How many may be used.
     pub cpus: usize,

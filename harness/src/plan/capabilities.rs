@@ -22,7 +22,7 @@ pub struct Capabilities {
     pub python_debug: bool,
     /// The libraries that can be preloaded on this machine.
     pub allocators: Vec<Allocator>,
-    /// The minor version of its glibc.
+    /// The minor version of its glibc, or zero where there is none.
     pub glibc: u32,
 }
 
@@ -39,7 +39,7 @@ impl Default for Capabilities {
             python_malloc: true,
             python_debug: true,
             allocators: Vec::new(),
-            glibc: 0,
+            glibc: 28,
         }
     }
 }

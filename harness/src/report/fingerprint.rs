@@ -6,8 +6,18 @@ use crate::store::fingerprint::FingerprintFile;
 
 /// It is TOML with a line for each library, so that `stressrun env --diff` can read it back.
 pub fn text(file: &FingerprintFile) -> String {
-    const ORDER: [&str; 9] =
-        ["format", "system", "kernel", "glibc", "cpu", "cpus", "cpu_features", "emulation", "python"];
+    const ORDER: [&str; 10] = [
+        "format",
+        "system",
+        "kernel",
+        "glibc",
+        "architecture",
+        "cpu",
+        "cpus",
+        "cpu_features",
+        "emulation",
+        "python",
+    ];
     let whole = toml::Table::try_from(file).unwrap_or_default();
     let mut lines: Vec<_> =
         ORDER.iter().filter_map(|key| Some(format!("{key} = {}", whole.get(*key)?))).collect();

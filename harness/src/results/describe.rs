@@ -4,6 +4,7 @@ use super::FORMAT;
 use super::summary::{
     ArtefactSummary, EffectSummary, Face, FindingSummary, HeapSummary, Rate, StepRuns, Summary,
 };
+use crate::arch::{Native, Processor};
 use crate::engine::Engine;
 use crate::exec::inspect::Frame;
 use crate::findings::{Artefact, Finding, MAX_FINDINGS, Status};
@@ -117,10 +118,12 @@ fn hint(engine: &Engine) -> String {
     let is_extension = |path: &PathBuf| path.to_string_lossy().contains("-packages/");
     let elsewhere = match domain.family {
         Family::Script | Family::PythonSuite if !libraries.iter().any(is_extension) => {
-            "try that machine's --python, or --env NAME=a,b"
+            "try that machine's --python, or --env NAME=a,b".into()
         }
-        _ if domain.choices.cpus.is_empty() => "try an older processor with --cpu Nehalem, or --env NAME=a,b",
-        _ => "try its variables with --env NAME=a,b",
+        _ if domain.choices.cpus.is_empty() => {
+            format!("try an older processor with --cpu {}, or --env NAME=a,b", Native::EXAMPLES[0])
+        }
+        _ => "try its variables with --env NAME=a,b".into(),
     };
     let longer = if domain.concurrent {
         "it has threads or children, and a rare race may need --time 10m; "

@@ -66,8 +66,8 @@ impl std::fmt::Display for Slot {
 impl Shard {
     /// A shard that runs on this machine.
     pub fn here(slot: Slot, iters: Option<u64>, seeded: bool) -> Self {
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        Self { slot, iters, seeded, host: host.trim().into() }
+        let host = nix::sys::utsname::uname().map(|names| names.nodename().to_string_lossy().into_owned());
+        Self { slot, iters, seeded, host: host.unwrap_or_default() }
     }
 
     pub fn share(&self) -> Option<u64> {

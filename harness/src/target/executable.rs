@@ -1,8 +1,9 @@
 //! Tells from a program's file whether the shim can be preloaded into it, and whether it can be traced.
 
+use crate::arch::{Conventions, Native};
 use crate::control::FOREIGN_ALLOCATORS;
 use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Architecture, Endianness, Object, ObjectKind, ObjectSymbol, ReadCache};
+use object::{Endianness, Object, ObjectKind, ObjectSymbol, ReadCache};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::Read;
@@ -13,7 +14,7 @@ use std::path::Path;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Obstacle {
     Static,
-    /// Not built for x86-64 with glibc.
+    /// Not built for this architecture with glibc.
     Foreign,
     Go,
     Setuid,
@@ -30,7 +31,7 @@ impl Obstacle {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Static => "is statically linked",
-            Self::Foreign => "is not built for x86-64 with glibc",
+            Self::Foreign => "is not built for this architecture with glibc",
             Self::Go => "is a Go program",
             Self::Setuid => "is setuid or setgid",
             Self::Sanitizer => "is built with a sanitizer",
@@ -60,7 +61,7 @@ pub fn obstacle(path: &Path) -> Option<Obstacle> {
     } else {
         match loader {
             None => Some(Obstacle::Static),
-            Some(loader) if loader.ends_with(b"ld-linux-x86-64.so.2") => None,
+            Some(loader) if loader.ends_with(Native::LOADER.as_bytes()) => None,
             Some(_) => Some(Obstacle::Foreign),
         }
     }
@@ -88,6 +89,6 @@ pub fn replaces_new(path: &Path) -> bool {
 
 pub fn is_library(path: &Path) -> bool {
     let Ok(data) = File::open(path).map(ReadCache::new) else { return false };
-    Elf::parse(&data)
-        .is_ok_and(|elf| elf.kind() == ObjectKind::Dynamic && elf.architecture() == Architecture::X86_64)
+    object::File::parse(&data)
+        .is_ok_and(|it| it.kind() == ObjectKind::Dynamic && it.architecture() == Native::MACHINE)
 }

@@ -32,7 +32,7 @@ pub enum TargetError {
     NoInterpreter(String),
     #[error("cannot find the command {0}, or it is not executable")]
     NoCommand(String),
-    #[error("{0} is not a shared library for x86-64 Linux")]
+    #[error("{0} is not a shared library for this machine")]
     NotALibrary(String),
     #[error("the target must be exactly one of a script, a command and libraries to load")]
     NotOneProgram,

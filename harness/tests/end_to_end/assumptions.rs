@@ -39,6 +39,7 @@ fn other_lookups_still_start_from_their_caller() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn condition_variables_of_the_oldest_symbol_version_work() {
     let versions = ["init", "timedwait", "destroy"]
         .map(|name| format!("__asm__(\".symver pthread_cond_{name},pthread_cond_{name}@GLIBC_2.2.5\");\n"));

@@ -1,9 +1,12 @@
 //! Each kind of cause is named for its specimens, and nothing wrong is confirmed.
 
-use crate::support::{self, Sandbox, Specimen, Twin, items, text};
+use crate::support::{self, IS_ARM, Sandbox, Specimen, Twin, items, text};
 use serde_json::Value;
 
 const UNTIL_FOUND: &str = "--time 4m --max-failures 1";
+
+/// An old CPU, and the oldest that has the vector instructions of a specimen.
+const MODELS: [&str; 2] = if IS_ARM { ["cortex-a53", "neoverse-n1"] } else { ["Nehalem", "Haswell"] };
 
 fn confirmed(causes: &Value) -> impl Iterator<Item = &Value> {
     items(causes).iter().filter(|cause| cause["confirmed"] == true)
@@ -220,14 +223,21 @@ fn an_illegal_instruction_is_decoded_under_emulation() {
     let (_, finding) = hunt_names_the_cause("illegal_instruction", "");
     assert_eq!(finding["minimal"]["needs"], serde_json::json!(["cpu"]));
     assert!(says(&finding["frames"], "libsimd.so"), "{finding:#}");
-    assert!(says(&finding["causes"], "the oldest model that passes is Haswell"), "{finding:#}");
+    assert!(
+        says(&finding["causes"], &format!("the oldest model that passes is {}", MODELS[1])),
+        "{finding:#}"
+    );
 }
 
 #[test]
 fn a_trap_is_not_taken_for_a_missing_cpu_feature() {
-    let sandbox = Sandbox::new().with_program("int main(void) { __builtin_trap(); }");
+    let trap = if IS_ARM { "udf" } else { "ud2" };
+    let sandbox = Sandbox::new().with_program(&format!(
+        "int main(void) {{ __asm__(\"{trap} {}\"); }}",
+        if IS_ARM { "0" } else { "" }
+    ));
     let causes = &sandbox.stressrun(&["explain", "--json", "--", "./main"]).exits(1).json()["causes"];
-    assert!(confirmed(causes).count() == 0 && says(causes, "ud2"), "{causes:#}");
+    assert!(confirmed(causes).count() == 0 && says(causes, trap), "{causes:#}");
 }
 
 #[test]
@@ -240,10 +250,10 @@ fn a_cpu_that_cannot_be_emulated_is_refused_and_a_quiet_run_suggests_one() {
             .stderr
             .contains("no CPU model `Nahalem`")
     );
-    let mut without_qemu = sandbox.command(support::BINARY, &["--cpu", "Nehalem", "--", "./main"]);
+    let mut without_qemu = sandbox.command(support::BINARY, &["--cpu", MODELS[0], "--", "./main"]);
     let ran = support::Ran::from(without_qemu.env("PATH", sandbox.path()).output().unwrap());
     assert!(ran.exits(2).stderr.contains("qemu-user"));
-    sandbox.stressrun(&["--iters", "20", "--cpu", "nehalem,Haswell", "--", "./main"]).exits(0);
+    sandbox.stressrun(&["--iters", "20", "--cpu", &MODELS.join(",").to_uppercase(), "--", "./main"]).exits(0);
     assert!(sandbox.stressrun(&["--iters", "5", "--", "./main"]).exits(0).stdout.contains("with --cpu"));
 }
 

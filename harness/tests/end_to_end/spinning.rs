@@ -58,8 +58,13 @@ void *sleeper(void *unused) { usleep(700000); is_done = 1; return unused; }
 int main(int argc, char **argv) {
     pthread_t thread;
     switch (argv[1][0]) {
+#ifdef __aarch64__
+    case 'm': while (++count < 400000000) {} break;
+    case 'f': for (double it = 0; it < 1e8; it++) __asm__ volatile("" : "+w"(it)); break;
+#else
     case 'm': while (1) __asm__ goto("incq %0; cmpq $400000000, %0; je %l[counted]" : "+m"(count) : : "cc" : counted); counted: break;
     case 'f': for (double it = 0; it < 6e8; it++) __asm__ volatile("" : "+x"(it)); break;
+#endif
     case 'c': for (time_t end = time(0) + 2; time(0) < end;) {} break;
     case 't': signal(SIGVTALRM, finish); setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = 700000}, 0); while (!is_done) {} break;
     case 'a': if (!fork()) for (ualarm(700000, 0);;) {} wait(0); break;

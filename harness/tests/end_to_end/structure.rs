@@ -1,4 +1,4 @@
-//! No module of the crate depends on itself through its siblings.
+//! No module of the crate depends on itself through its siblings, and only the platform layer knows the platform.
 
 use crate::support::repository;
 use regex::Regex;
@@ -77,4 +77,20 @@ fn no_modules_depend_on_each_other() {
 
     found.push((vec!["plan".into(), "new".into()], "use crate::{store, target};".into()));
     assert!(cycles(uses_among_siblings(&found)).contains_key(&vec!["plan".to_owned()]));
+}
+
+#[test]
+fn only_the_platform_layer_knows_the_processor_or_the_kernel() {
+    let knows = Regex::new(
+        r"target_(arch|os)\b|\bSYS_|\basm!|\b(procfs|iced_x86|disarm64|ptrace)::|/proc/(self|sys|\{)",
+    )
+    .unwrap();
+    let mut found = Vec::new();
+    sources(&repository().join("harness/src"), &[], &mut found);
+    found.retain(|(_, text)| knows.is_match(text));
+    let (inside, outside): (Vec<_>, Vec<_>) = found
+        .iter()
+        .map(|(module, _)| module.join("::"))
+        .partition(|name| name.starts_with("arch") || name.starts_with("exec::system"));
+    assert!(outside.is_empty() && !inside.is_empty(), "{outside:?}");
 }

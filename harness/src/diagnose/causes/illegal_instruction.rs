@@ -1,16 +1,14 @@
 //! The CPU does not have an instruction that a library uses.
 
 use super::Found;
+use crate::arch::{Native, Processor, Refusal};
 use crate::diagnose::phrases::listed;
 use crate::diagnose::{Cause, CauseKind, Inquiry};
 use crate::engine::Halt;
 use crate::exec::emulator;
 use crate::exec::inspect::{Frame, Library};
-use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter, Mnemonic};
 
-/// Each has all that those before it have. qemu emulates nothing that later models added.
-const GENERATIONS: [&str; 8] =
-    ["Conroe", "Penryn", "Nehalem", "Westmere", "SandyBridge", "IvyBridge", "Haswell", "Broadwell"];
+const GENERATIONS: &[&str] = Native::GENERATIONS;
 
 pub fn explain(inquiry: &mut Inquiry) -> Found {
     let (failure, model) = (&inquiry.subject.failure, inquiry.subject.plan().cpu.as_deref());
@@ -26,38 +24,35 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
     }
     let cpu = model.map_or("this machine's CPU".into(), |model| format!("a {model} CPU"));
     let advice = "use a build for older CPUs, or a newer CPU; the library should check for the extension before it uses it";
-    let Some((frame, instruction)) = faulted.and_then(|frame| Some((frame, decode(frame)?))) else {
+    let Some((frame, Refusal { text, extensions })) = faulted.and_then(|frame| Some((frame, decode(frame)?)))
+    else {
         let oldest = model.map(|_| oldest_that_passes(inquiry)).transpose()?.flatten();
         let summary = format!("{cpu} refused an instruction, which could not be read");
         return Ok(Some(Cause::suspected(CauseKind::IllegalInstruction, summary, advice).with(oldest)));
     };
-    let mut text = String::new();
-    IntelFormatter::new().format(&instruction, &mut text);
     let function = frame.function.as_ref().map_or(String::new(), |function| format!(" in {function}"));
     let place =
         format!("{} at offset {:#x}{function}", inquiry.owners.label(frame.path.as_ref()), frame.offset);
-    if instruction.is_invalid()
-        || matches!(instruction.mnemonic(), Mnemonic::Ud0 | Mnemonic::Ud1 | Mnemonic::Ud2)
-    {
+    if extensions.is_empty() {
         let summary =
             format!("{place} holds a trap that no CPU runs (`{text}`), so no CPU feature is missing");
         let advice = "look for a failed check, undefined behaviour or a wild jump that leads there";
         return Ok(Some(Cause::suspected(CauseKind::IllegalInstruction, summary, advice)));
     }
-    let extensions = listed(instruction.cpuid_features().iter().map(|feature| format!("{feature:?}")));
+    let extensions = listed(extensions);
     let summary = format!("{place} runs `{text}`, which needs {extensions}, and {cpu} refuses it");
     let cause = Cause::suspected(CauseKind::IllegalInstruction, summary, advice).confirmed_if(true);
     // What was observed stands, even if the search for a model is cut short.
     Ok(Some(cause.with(oldest_that_passes(inquiry).ok().flatten())))
 }
 
-fn decode(frame: &Frame) -> Option<Instruction> {
+fn decode(frame: &Frame) -> Option<Refusal> {
     let library = Library::open(frame.path.as_ref())?;
-    Some(Decoder::with_ip(64, library.bytes_from(frame.offset)?, frame.offset, DecoderOptions::NONE).decode())
+    Native::refusal(library.bytes_from(frame.offset)?, frame.offset)
 }
 
 fn oldest_that_passes(inquiry: &mut Inquiry) -> Result<Option<String>, Halt> {
-    if emulator::models(inquiry.target(), &GENERATIONS).is_err() {
+    if emulator::models(inquiry.target(), GENERATIONS).is_err() {
         return Ok(None);
     }
     let failing = GENERATIONS.iter().position(|&model| inquiry.subject.plan().cpu.as_deref() == Some(model));

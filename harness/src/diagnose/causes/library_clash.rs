@@ -1,6 +1,7 @@
 //! Two files have one SONAME, and the first to be loaded serves those that were built for the other.
 
 use super::{Found, Scene};
+use crate::arch::{Conventions, Native};
 use crate::diagnose::cure::Cure;
 use crate::diagnose::linking::{Links, Module};
 use crate::diagnose::phrases::{demangled, dying_words, pattern};
@@ -12,8 +13,6 @@ use std::path::{Path, PathBuf};
 pattern!(UNDEFINED, r"undefined symbol: ([^\s,']+)");
 pattern!(TOO_OLD, r"([^\s:']+): version `([^']+)' not found \(required by ([^)]+)\)");
 
-const SYSTEM_FOLDERS: [&str; 4] =
-    ["/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
 const MAX_EXPERIMENTS: usize = 3;
 
 /// A library that `user` would have found by itself, had `served` not been there first.
@@ -72,7 +71,7 @@ fn shadowed(links: &Links, folder: &Path) -> Vec<Shadowed> {
             else {
                 continue;
             };
-            let folders = own.iter().map(PathBuf::as_path).chain(SYSTEM_FOLDERS.map(Path::new));
+            let folders = own.iter().map(PathBuf::as_path).chain(Native::LIBRARY_FOLDERS.map(Path::new));
             let mut files = folders
                 .enumerate()
                 .filter_map(|(at, folder)| Some((at, folder.join(soname).canonicalize().ok()?)));

@@ -1,6 +1,10 @@
-//! A frame of a native stack, and whose code it is.
+//! A frame of a native or a Python stack, and whose code it is.
 
 use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+/// What Linux appends to the path of a mapped file that has no name any more.
+pub const DELETED: &str = " (deleted)";
 
 /// One frame of a native stack. Nothing in it depends on where the module was loaded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,26 +55,34 @@ const SYSTEM: [&str; 15] = [
 const STANDARD_FOLDERS: [&str; 7] =
     ["/include/c++/", "/lib/gcc/", "/rustc/", "/rustlib/", "/rust/deps/", "/libsanitizer/", "/compiler-rt/"];
 
-pub(super) fn is_standard_source(file: &str) -> bool {
+/// The name by which frames know the file that a memory map lists under `path`.
+pub fn module_name(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    let path = path.strip_suffix(DELETED).unwrap_or(&path);
+    let file_name = || path.rsplit('/').next().unwrap_or(path);
+    path.strip_prefix("/memfd:").unwrap_or_else(file_name).into()
+}
+
+pub fn is_standard_source(file: &str) -> bool {
     // glibc's headers define inline functions in `bits`, but a user's folder may have that name too.
     STANDARD_FOLDERS.iter().any(|folder| file.contains(folder))
         || file.contains("/include/") && file.contains("/bits/")
 }
 
-pub(super) fn is_system(module: &str) -> bool {
+pub fn is_system(module: &str) -> bool {
     SYSTEM.iter().any(|prefix| module.starts_with(prefix))
 }
 
-pub(super) fn is_glibc(module: &str) -> bool {
+pub fn is_glibc(module: &str) -> bool {
     module.starts_with("libc.so") || module.starts_with("libc-2")
 }
 
-pub(super) fn is_interpreter(module: &str) -> bool {
+pub fn is_interpreter(module: &str) -> bool {
     let version = module.strip_prefix("lib").unwrap_or(module).strip_prefix("python");
     version.is_some_and(|version| version.is_empty() || version.starts_with('3'))
 }
 
-pub(super) fn is_runtime(module: &str) -> bool {
+pub fn is_runtime(module: &str) -> bool {
     module.is_empty() || is_system(module) || is_interpreter(module)
 }
 
@@ -118,5 +130,20 @@ impl Frame {
     pub fn place(&self) -> String {
         let at = self.source().unwrap_or_else(|| format!("{}+{:#x}", self.module, self.offset));
         self.function.as_ref().map_or_else(|| at.clone(), |function| format!("{at} in {function}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PythonFrame {
+    pub file: String,
+    /// 0 for an instruction that belongs to no line.
+    pub line: u32,
+    pub function: String,
+}
+
+impl PythonFrame {
+    /// `boot` is the path of the file that starts the agent.
+    pub fn is_agent(&self, boot: &str) -> bool {
+        self.file == "<stressrun>" || self.file.starts_with(boot)
     }
 }

@@ -1,7 +1,7 @@
 //! A function of a file, described so that it can be recognized in another build.
 
 use super::Library;
-use iced_x86::{Decoder, DecoderOptions};
+use crate::arch::{Decode, Flow, Instruction};
 use sha2::{Digest, Sha256};
 use std::ops::Range;
 
@@ -23,8 +23,9 @@ impl Library {
     pub fn calls_in(&self, symbol: &str) -> Vec<u64> {
         let calls = self.functions_named(symbol).into_iter().flat_map(|Function { addresses, .. }| {
             let code = self.bytes_from(addresses.start).unwrap_or_default();
-            let all = Decoder::with_ip(64, code, addresses.start, DecoderOptions::NONE).into_iter();
-            all.take_while(move |it| it.ip() < addresses.end).filter(|it| it.is_call_near()).map(|it| it.ip())
+            let own =
+                Instruction::all(code, addresses.start).take_while(move |it| it.address() < addresses.end);
+            own.filter(|it| it.flow() == Flow::Call).map(|it| it.address())
         });
         calls.collect()
     }
@@ -41,8 +42,6 @@ impl Library {
 
 fn shape(code: &[u8]) -> String {
     let mut hash = Sha256::new();
-    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
-        hash.update(format!("{:?} {};", instruction.mnemonic(), instruction.len()));
-    }
+    Instruction::all(code, 0).for_each(|instruction| hash.update(instruction.shape()));
     hex::encode(&hash.finalize()[..8])
 }

@@ -1,17 +1,15 @@
-//! Reads any bytes as each of the binary formats.
+//! Reads any bytes as instructions, as a symbol and as an ELF file.
 
+use super::Library;
 use super::binary::{Binary, demangle};
-use super::python::{self, line_table::Format};
-use super::{Inspector, Library, Process, Registers};
-use std::cell::RefCell;
+use crate::arch::{Decode, Instruction, Native, Processor, Registers};
 
 pub fn fuzz(data: &[u8]) {
-    for format in [Format::Increments, Format::Ranges, Format::Locations] {
-        for offset in [0, 2, 40, 4000] {
-            format.line(data, 1, offset);
-        }
+    for instruction in Instruction::all(data, 0x1000).take(64) {
+        instruction.operands(&Registers::default());
+        instruction.footprint(&Registers::default());
     }
-    as_memory(data);
+    Native::refusal(data, 0x1000);
     if let Ok(symbol) = str::from_utf8(data) {
         demangle::function_name(symbol);
     }
@@ -39,27 +37,4 @@ pub fn fuzz(data: &[u8]) {
     library.static_tls();
     library.defines("main");
     library.definitions(|_| true);
-}
-
-/// Puts the bytes in this process, and reads them as a stack and as an interpreter. A word that ends
-/// in `0x01` or `0x02` stands for a pointer to one of the words, or into code.
-fn as_memory(data: &[u8]) {
-    thread_local!(static OWN: RefCell<(Process, Inspector)> =
-        RefCell::new((Process::open(std::process::id() as i32).unwrap(), Inspector::default())));
-    let mut words: Vec<_> =
-        data.as_chunks().0.iter().take(256).map(|word| u64::from_le_bytes(*word)).collect();
-    let (base, code) = (words.as_ptr().addr() as u64, (libc::qsort as *const ()).addr() as u64);
-    for word in &mut words {
-        match *word >> 56 {
-            1 => *word = base + 8 * (*word & 0xff),
-            2 => *word = code + (*word & 0xffff),
-            _ => {}
-        }
-    }
-    let [ip, bp, ..] = words[..] else { return };
-    OWN.with_borrow_mut(|(process, inspector)| {
-        let frames = inspector.stack(process, Registers { ip, sp: base + 16, bp });
-        assert!(frames.iter().filter(|frame| !frame.inlined).count() <= 64);
-        python::fuzz(process, base);
-    });
 }

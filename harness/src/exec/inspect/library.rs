@@ -10,6 +10,9 @@ use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, Object};
 
 use super::binary::{Binary, Bytes};
+use super::frame::Frame;
+use super::place::{Pc, Place};
+use crate::arch::{Conventions, Native};
 
 pub struct Library(pub(super) Binary);
 
@@ -42,6 +45,12 @@ pub enum Storage {
 impl Library {
     pub fn open(path: &Path) -> Option<Self> {
         Binary::parse(Bytes::map(path)?).map(Self)
+    }
+
+    /// The frame of the call that returns to `offset` in a file.
+    pub fn frame_of_call(path: &str, offset: u64) -> Frame {
+        let binary = Self::open(path.as_ref()).map(|library| library.0.into());
+        Place { path: path.as_ref(), binary, offset, pc: Pc::Return }.frame()
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -93,7 +102,7 @@ impl Library {
     pub fn static_tls(&self) -> Option<u64> {
         let object = self.object()?;
         let block = object.elf_program_headers().iter().find(|header| header.p_type(LE) == elf::PT_TLS)?;
-        let is_static = relocations(&object).any(|entry| entry.r_type(LE, false) == elf::R_X86_64_TPOFF64);
+        let is_static = relocations(&object).any(|entry| entry.r_type(LE, false) == Native::STATIC_TLS);
         is_static.then(|| block.p_memsz(LE))
     }
 
@@ -113,7 +122,7 @@ impl Library {
         let is_program = headers.iter().any(|header| header.p_type(LE) == elf::PT_INTERP);
         let copies: Vec<_> = relocations(&object)
             .take_while(|_| is_program)
-            .filter(|entry| entry.r_type(LE, false) == elf::R_X86_64_COPY)
+            .filter(|entry| entry.r_type(LE, false) == Native::COPY)
             .map(|entry| entry.r_offset.get(LE))
             .collect();
 

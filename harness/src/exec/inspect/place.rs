@@ -4,8 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::binary::Binary;
-use super::frame::{self, Frame};
-use super::process::module_name;
+use super::frame::{self, Frame, module_name};
 
 /// How a frame's instruction pointer was obtained.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -23,21 +23,18 @@ pub struct SharedControl {
     /// Whether the last trial recorded call sites. They fill most of the log, so that part is cleared only
     /// after it was used.
     pub logs_sites: bool,
-    max_live_guarded: u32,
+    /// Each takes a mapping. At first it is a sixth of what Linux allows by default.
+    pub max_live_guarded: u32,
 }
 
 impl SharedControl {
     pub fn new(file: &File) -> io::Result<Self> {
         file.set_len(size_of::<ControlBlock>() as u64)?;
-        // The fallback is the kernel's default.
-        let mappings = procfs::sys::vm::max_map_count().unwrap_or(65_530);
-        // Each live block with guard pages takes one mapping. A sixth of the kernel's limit on mappings
-        // leaves most of them to the target.
         Ok(Self {
             map: MmapRaw::map_raw(file)?,
             generation: 0,
             logs_sites: false,
-            max_live_guarded: u32::try_from(mappings / 6).unwrap_or(u32::MAX),
+            max_live_guarded: 65_530 / 6,
         })
     }
 
@@ -89,7 +86,7 @@ impl SharedControl {
         let settings = Settings {
             onset: plan.steps_before_onset(target.steps.len()).map_or(0, |before| before as u32 + 1),
             heap_offset: layout.heap,
-            map_offset: u64::from(layout.gap) * control::PAGE,
+            map_offset: u64::from(layout.gap) * control::SMALL_PAGE,
             jitter: plan.alloc.jitter.map_or(0, u64::from),
             heap: plan.alloc.heap.map(|heap| heap_settings(heap, self.max_live_guarded)).unwrap_or_default(),
             timing: timing_settings(&plan.timing, request.probe == Probe::Sites),
@@ -109,23 +106,24 @@ impl SharedControl {
         let used = if self.logs_sites { size_of::<Log>() } else { offset_of!(Log, fired) };
         self.logs_sites = settings.timing.enabled != 0;
         self.generation += 1;
-        let [orders, replies] = [0, 1].map(|at| c_string(server.map_or("", |paths| &paths[at])));
         let control: *mut ControlBlock = self.map.as_mut_ptr().cast();
         // SAFETY: all of this lies in the mapping, and no trial is running that could use it.
         unsafe {
             (&raw mut (*control).log).cast::<u8>().write_bytes(0, used);
             (*control).settings = settings;
-            (*control).server_orders = orders;
-            (*control).server_replies = replies;
+            if let Some([orders, replies]) = server {
+                ((*control).server_orders, (*control).server_replies) = (c_string(orders), c_string(replies));
+            }
         }
         self.get().step.store(0, Relaxed);
-        self.get().server.store(0, Relaxed);
+        let serves = server.is_some() && !request.uses_agent(target);
+        self.get().server_parent.store(if serves { std::process::id() as i32 } else { 0 }, Relaxed);
         self.schedule(0);
         self.get().generation.store(self.generation, Relaxed);
     }
 }
 
-fn c_string(text: &str) -> [u8; 32] {
+fn c_string(text: &str) -> [u8; control::MAX_PATH] {
     std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(0))
 }
 

@@ -1,50 +1,36 @@
 //! The files that a target needs from its supervisor: the preloaded libraries, the Python agent, and the
 //! orders that tell them what to do in each trial.
-//!
-//! All live in memory and are opened through `/proc`. So they leave nothing behind, need no
-//! temporary folder that allows execution, and cost the target no descriptor.
 
 use super::hooks;
 use crate::exec::recipe::Paths;
 use crate::exec::{Mode, Probe, Request, loader};
 use crate::target::suite::Kind;
 use crate::target::{Program, Script, Target};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde_json::{Value, json};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
-const WITNESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/witness.so"));
 const AGENT: &str = include_str!("../../../agent/agent.py");
 /// These bound the supervisor's memory if a target writes to those files without end.
 const MAX_NOTES: u64 = 64 << 20;
 const MAX_LAST_WORDS: u64 = 32 << 10;
 
-/// The path at which a target can open one of the supervisor's descriptors.
-///
-/// Slashes pad it to a fixed length, because it goes into the target's environment, whose size shifts the
-/// addresses on the stack.
-pub fn path_of(fd: RawFd) -> String {
-    let tail = format!("{}/fd/{fd}", std::process::id());
-    format!("/proc/{tail:/>16}")
+/// The libraries that are preloaded into targets.
+#[derive(Clone, Copy, Default)]
+pub struct Libraries {
+    pub shim: &'static [u8],
+    pub witness: &'static [u8],
 }
 
-pub struct MemoryFile {
+pub struct SharedFile {
     pub file: File,
+    /// Where a target can open it.
     pub path: String,
 }
 
-impl MemoryFile {
-    fn new(name: &str, contents: &[u8]) -> io::Result<Self> {
-        let file = File::from(memfd_create(format!("stressrun-{name}").as_str(), MFdFlags::MFD_CLOEXEC)?);
-        file.write_all_at(contents, 0)?;
-        Ok(Self { path: path_of(file.as_raw_fd()), file })
-    }
-
+impl SharedFile {
     fn replace(&self, value: &Value) -> io::Result<()> {
         self.write(&value.to_string())
     }
@@ -62,52 +48,61 @@ impl MemoryFile {
     }
 }
 
-pub struct MemoryFiles {
-    pub control: MemoryFile,
+pub struct SharedFiles {
+    pub control: SharedFile,
     /// The witness library writes the registers of a crashing thread here when the target runs under qemu.
-    pub faults: MemoryFile,
-    shim: MemoryFile,
-    witness: MemoryFile,
+    pub faults: SharedFile,
+    /// This program, which opens the libraries of a target that is a list of them.
+    own: PathBuf,
+    shim: SharedFile,
+    witness: SharedFile,
     /// The Python file that the interpreter runs in place of the script. It starts the agent.
-    boot: MemoryFile,
+    boot: SharedFile,
     /// What the agent needs to know of the script, as JSON.
-    setup: MemoryFile,
+    setup: SharedFile,
     /// The modules of the agent's hooks, which it loads only on demand.
-    hooks: MemoryFile,
+    hooks: SharedFile,
     /// What the agent or the library loader is to do in the next trial, as JSON. For a suite with several units, it is
     /// the shell script that runs them.
-    orders: MemoryFile,
-    input: Option<MemoryFile>,
+    orders: SharedFile,
+    input: Option<SharedFile>,
     /// The agent appends a line here for each pause, each import and each test.
-    notes: MemoryFile,
+    notes: SharedFile,
     /// pytest captures the running test's standard error here.
-    last_words: MemoryFile,
+    last_words: SharedFile,
 }
 
-impl MemoryFiles {
-    pub fn new(target: &Target) -> io::Result<Self> {
-        let setup = MemoryFile::new("setup", b"")?;
+impl SharedFiles {
+    pub(super) fn new(
+        target: &Target,
+        Libraries { shim, witness }: Libraries,
+        own: PathBuf,
+        create: impl Fn(&str) -> io::Result<SharedFile>,
+    ) -> io::Result<Self> {
+        let filled = |name, contents: &[u8]| {
+            create(name).and_then(|it| it.file.write_all_at(contents, 0).map(|()| it))
+        };
+        let setup = create("setup")?;
         // The code is a single expression, so that it defines no name in the script's `__main__`.
         let boot = format!(
-            "(lambda g: (exec(compile({}, '<stressrun>', 'exec'), g), g['main']('{}')))({{'__name__': 'stressrun'}})",
+            "(lambda g: (exec(compile({}, '<stressrun>', 'exec'), g), g['main']({})))({{'__name__': 'stressrun'}})",
             json!(AGENT),
-            setup.path
+            json!(setup.path)
         );
-        let files = Self {
-            control: MemoryFile::new("control", b"")?,
-            shim: MemoryFile::new("shim", SHIM)?,
-            boot: MemoryFile::new("boot", boot.as_bytes())?,
-            hooks: MemoryFile::new("hooks", hooks::texts().to_string().as_bytes())?,
-            orders: MemoryFile::new("orders", b"")?,
-            notes: MemoryFile::new("notes", b"")?,
-            last_words: MemoryFile::new("last-words", b"")?,
-            witness: MemoryFile::new("witness", WITNESS)?,
-            faults: MemoryFile::new("faults", b"")?,
-            input: target.rules.stdin.as_ref().map(|input| MemoryFile::new("stdin", input)).transpose()?,
+        Ok(Self {
+            control: create("control")?,
+            shim: filled("shim", shim)?,
+            boot: filled("boot", boot.as_bytes())?,
+            hooks: filled("hooks", hooks::texts().to_string().as_bytes())?,
+            orders: create("orders")?,
+            notes: create("notes")?,
+            last_words: create("last-words")?,
+            witness: filled("witness", witness)?,
+            faults: create("faults")?,
+            input: target.rules.stdin.as_ref().map(|input| filled("stdin", input)).transpose()?,
             setup,
-        };
-        files.write_setup(target)?;
-        Ok(files)
+            own,
+        })
     }
 
     /// Tells the agent what stays the same in every trial of a script or a suite.
@@ -142,6 +137,7 @@ impl MemoryFiles {
 
     pub fn paths(&self) -> Paths<'_> {
         Paths {
+            own: &self.own,
             shim: &self.shim.path,
             witness: &self.witness.path,
             faults: &self.faults.path,
@@ -223,6 +219,7 @@ fn agent_orders(target: &Target, request: &Request, server: Option<&[String; 2]>
     json!({
         "tests": tests,
         "scouts": request.probe == Probe::Sites,
+        "scouts_alone": request.probe == Probe::Sites && !request.uses_shim(),
         "leaks": request.probe == Probe::Leaks,
         "steps": plan.sequence(len),
         "edits": edited.into_iter().map(edit).collect::<Vec<_>>(),

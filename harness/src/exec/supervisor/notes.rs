@@ -57,6 +57,11 @@ pub fn imports(notes: &str) -> impl Iterator<Item = Import> {
     })
 }
 
+/// Whether the agent saw a thread or a child begin.
+pub fn is_concurrent(notes: &str) -> bool {
+    lines(notes, "concurrent").next().is_some()
+}
+
 pub fn uses(notes: &str) -> impl Iterator<Item = Facility> {
     lines(notes, "uses").filter_map(|fields| named(fields[0]))
 }

@@ -1,7 +1,7 @@
 //! Captures a target's output in bounded memory, and matches each line against the user's patterns.
 
-use crate::exec::Output;
-use crate::target::Rules;
+use crate::exec::{Output, Probe, Request};
+use crate::target::{Rules, Target};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use regex::bytes::Regex;
 use std::io::{self, PipeReader, PipeWriter, Read};
@@ -95,7 +95,10 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn new(keeps_whole_stdout: bool) -> Self {
+    /// It keeps all of standard output if tests are to be listed from it, or their results read.
+    pub fn of(request: &Request, target: &Target) -> Self {
+        let keeps_whole_stdout =
+            request.probe == Probe::Listing || target.as_suite().is_some() && !target.is_python();
         Self { whole_stdout: keeps_whole_stdout.then(Vec::new), ..Self::default() }
     }
 

@@ -2,7 +2,6 @@
 //! which a thread can be paused.
 
 use crate::control::{self, Log, SiteRecord};
-use crate::exec::inspect::Inspector;
 use crate::plan::site::{Call, Point, Role, SeenSite, Site};
 use crate::plan::timing::Delay;
 use std::collections::HashMap;
@@ -63,11 +62,11 @@ impl ReportedSites {
 }
 
 /// The pauses that the shim made, each with its place in the source.
-pub fn fired(log: &Log, inspector: &mut Inspector) -> Vec<(Delay, SeenSite)> {
+pub fn fired(log: &Log, mut place_of: impl FnMut(&str, u64) -> String) -> Vec<(Delay, SeenSite)> {
     let fired = log.fired.iter().take(log.fired_count.load(Relaxed) as usize).filter_map(|fired| {
         let record = log.sites.get(fired.site.load(Relaxed) as usize)?;
         let (site, path) = read(log, record)?;
-        let place = (!path.is_empty()).then(|| inspector.describe(&path, site.offset).place());
+        let place = (!path.is_empty()).then(|| place_of(&path, site.offset));
         let seen = SeenSite { visits: record.visits.load(Relaxed), place, ..SeenSite::default() };
         Some((
             Delay { site, visit: Some(fired.visit.load(Relaxed)), micros: fired.micros.load(Relaxed) },

@@ -122,7 +122,7 @@ impl Definition for AllocFactor {
         let mut alloc = Alloc::default();
         if domain.can_watch_heap() && rng.random_bool(0.5) {
             alloc.heap = Some(Heap::sample(rng));
-        } else {
+        } else if domain.can.glibc > 0 {
             alloc.sample_tunables(domain, rng);
             if domain.can_watch_heap() && rng.random_bool(0.25) {
                 // The other allocators bring libstdc++ with them, which changes what imports bind to.

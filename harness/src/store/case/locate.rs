@@ -1,6 +1,6 @@
 //! Reads a case, and finds its program on this machine.
 
-use super::{Case, CaseFile, FILE, LOCAL_FILE, LocalFile, relative};
+use super::{Case, CaseFile, FILE, LOCAL_FILE, LocalFile, architecture, relative};
 use crate::store::{StoreError, TargetSpec, failed_to, fingerprint, invalid, read};
 use crate::target::{Target, uv};
 use std::path::{Path, PathBuf};
@@ -17,6 +17,8 @@ pub struct Located {
     pub(super) is_moved: bool,
     file_path: PathBuf,
     local_python: Option<PathBuf>,
+    /// What is lost because it comes from another architecture.
+    loss: Option<String>,
 }
 
 impl Case {
@@ -44,7 +46,8 @@ impl Case {
             bundle.repair(&folder, &working);
         }
         let local_python = local.python.filter(|python| python.exists());
-        Ok(Located { folder, file, working, file_path, local_python, is_moved: false })
+        let loss = architecture::carry_over(&mut file);
+        Ok(Located { folder, file, working, file_path, local_python, loss, is_moved: false })
     }
 }
 
@@ -58,6 +61,7 @@ impl Located {
             folder,
             file,
             local_python: None,
+            loss: None,
             is_moved: false,
         }
     }
@@ -112,7 +116,8 @@ impl Located {
         self.with_target(target)
     }
 
-    pub(super) fn with_target(self, target: Target) -> Result<Case, StoreError> {
+    pub(super) fn with_target(self, mut target: Target) -> Result<Case, StoreError> {
+        target.notes.extend(self.loss);
         let fingerprint = Some(self.folder.join(fingerprint::FILE)).filter(|file| file.exists());
         let fingerprint = fingerprint.map(|file| fingerprint::read(&file)).transpose()?;
         Ok(Case { folder: self.folder, file: self.file, target, fingerprint })

@@ -1,5 +1,6 @@
 //! A case: a finding, shrunk and saved as a folder.
 
+mod architecture;
 mod bundle;
 mod current;
 mod expect;
@@ -22,6 +23,7 @@ pub use suite::find_cases;
 
 use super::fingerprint::{self, FingerprintFile};
 use super::{FORMAT, StoreError, TargetSpec, failed_to};
+use crate::arch::{Conventions, Native};
 use crate::fingerprint::{Anchor, Fingerprint};
 use crate::plan::{Factor, Plan, is_default};
 use crate::target::{Program, Target, TargetError};
@@ -51,6 +53,9 @@ pub struct CaseFile {
     pub format: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub title: String,
+    /// The one that it was saved on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub architecture: Option<String>,
     pub expect: Expect,
     /// Why `check` is to leave it out.
     #[serde(skip_serializing_if = "is_default")]
@@ -141,7 +146,7 @@ impl Case {
             folder: Some(target.folder.clone()),
             python: TargetSpec::of(target).python,
         };
-        file.format = FORMAT;
+        (file.format, file.architecture) = (FORMAT, Some(Native::NAME.into()));
         file.target = TargetSpec {
             folder: Some(relative(&target.folder, &folder)),
             python: None,

@@ -9,7 +9,7 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-const RUNNER: &str = "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER";
+const RUNNER: &str = env!("STRESSRUN_RUNNER_VARIABLE");
 /// nextest asks each program for its tests first.
 const RECORDER: &str = r#"
 case " $* " in *" --list "*) exec "$@" ;; esac

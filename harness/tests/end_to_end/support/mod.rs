@@ -1,6 +1,9 @@
 //! Runs the real binary on real programs.
 
+mod jail;
 mod wheels;
+
+pub use jail::Refusal;
 
 use serde_json::Value;
 use std::fs::{self, File};
@@ -9,6 +12,8 @@ use std::process::{Command, Output};
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_stressrun");
+
+pub const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -152,11 +157,13 @@ impl Specimen {
         names
     }
 
+    /// A table that is named for this architecture replaces the keys that it has.
     pub fn expectation(name: &str) -> toml::Table {
-        fs::read_to_string(repository().join("targets").join(name).join("expect.toml"))
-            .unwrap()
-            .parse()
-            .unwrap()
+        let path = repository().join("targets").join(name).join("expect.toml");
+        let mut table: toml::Table = fs::read_to_string(path).unwrap().parse().unwrap();
+        let own = table.get(std::env::consts::ARCH).and_then(toml::Value::as_table).cloned();
+        table.extend(own.unwrap_or_default());
+        table
     }
 
     /// A list in `expect.toml`.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use framehop::x86_64::UnwinderX86_64;
 use framehop::{ExplicitModuleSectionInfo, Module, Unwinder};
 use gimli::{
     BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian, UnwindSection,
@@ -11,6 +10,7 @@ use object::{Object, ObjectSection};
 
 use super::bytes::Bytes;
 use super::elf::Elf;
+use crate::arch::{Native, Unwinding};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -18,7 +18,7 @@ const ADDRESS_SIZE: u8 = 8;
 
 pub struct CallFrames {
     /// Holds this file alone, at its ELF addresses, so that it serves every process.
-    pub unwinder: UnwinderX86_64<Bytes>,
+    pub unwinder: <Native as Unwinding>::Unwinder<Bytes>,
     entries: Bytes,
     /// `.eh_frame_hdr`, which static executables lack.
     index: Option<Bytes>,
@@ -48,7 +48,7 @@ impl CallFrames {
             eh_frame_hdr: index.clone(),
             ..Default::default()
         };
-        let mut unwinder = UnwinderX86_64::new();
+        let mut unwinder = <Native as Unwinding>::Unwinder::<Bytes>::default();
         unwinder.add_module(Module::new(String::new(), onward(0), 0, sections));
         Some(Self { unwinder, entries, index, bases: bases.set_eh_frame(entries_address) })
     }

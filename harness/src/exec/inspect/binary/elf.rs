@@ -10,9 +10,15 @@ use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object};
 
 use super::bytes::Bytes;
+use crate::control::SMALL_PAGE;
 
 /// The unit in which files and memory are mapped.
-pub const PAGE: u64 = 4096;
+pub fn page_size() -> u64 {
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)
+        .ok()
+        .flatten()
+        .map_or(SMALL_PAGE, |size| size as u64)
+}
 
 type Segment = ProgramHeader64<LE>;
 
@@ -38,7 +44,7 @@ impl Elf {
         // Neighbouring segments can share a page of the file, so the offset alone is not enough.
         let segment = self.loads().find(|segment| {
             let (start, size) = segment.file_range(LE);
-            let pages = start - start % PAGE..start.saturating_add(size);
+            let pages = start - start % page_size()..start.saturating_add(size);
             segment.p_flags(LE).contains(PF_X) && pages.contains(&file_offset)
         })?;
         let shift = segment.p_vaddr(LE).wrapping_sub(segment.p_offset(LE));
@@ -48,7 +54,7 @@ impl Elf {
     /// The pages of each executable segment, counted from where the file's first page is loaded, with
     /// their offset in the file.
     pub fn code_pages(&self) -> Vec<(Range<u64>, u64)> {
-        let page = |address: u64| address - address % PAGE;
+        let page = |address: u64| address - address % page_size();
         let first = self.loads().next().map_or(0, |segment| page(segment.p_vaddr(LE)));
         let pages = |segment: &Segment| {
             let start = segment.p_vaddr(LE).saturating_sub(first);

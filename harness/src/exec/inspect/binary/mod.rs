@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 pub use bytes::Bytes;
-pub use elf::PAGE;
+pub use elf::page_size;
 pub use variables::Activation;
 
 use call_frames::CallFrames;
