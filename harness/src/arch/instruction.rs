@@ -6,6 +6,7 @@ use super::conventions::Registers;
 pub enum Flow {
     Next,
     /// It executes many times before the next one does.
+    #[allow(dead_code, reason = "not every architecture has such an instruction")]
     Repeat,
     Call,
     IndirectCall,

@@ -3,7 +3,7 @@
 use super::{Error, Options};
 use crate::exec::system::{Native, System};
 use crate::exec::{
-    Abilities, Executor, Instruments, NEEDS_PRELOADING, NEEDS_TRACING, Pool, Request, Swap, Use, Variant,
+    Abilities, ExecError, Executor, Instruments, NEEDS_PRELOADING, NEEDS_TRACING, Pool, Request, Swap, Use, Variant,
     emulator,
 };
 use crate::store::FORMAT;
@@ -89,12 +89,12 @@ const GDB: [&str; 3] = ["replay --gdb", "install the package gdb", "RUN apt-get 
 
 /// An error means that no trial can run here at all.
 pub fn checkup(options: &Options) -> Result<Checkup, Error> {
-    let own = std::env::current_exe().or_else(|_| Native::own_executable())?;
+    let own = std::env::current_exe().or_else(|_| Native::own_executable()).map_err(ExecError::from)?;
     let words = vec![own.to_string_lossy().into_owned(), "--version".into()];
     let target = Target::command(Path::new("/"), words).map_err(crate::store::StoreError::from)?;
     let Abilities { trace, fix_layout, .. } = Pool::new(&Variant::new(target.clone()), 1)?.abilities();
     let allowed = |is_allowed: bool| if is_allowed { Ok(String::new()) } else { Err("refused".into()) };
-    let starts = |pool: Result<Pool, crate::exec::ExecError>| {
+    let starts = |pool: Result<Pool, ExecError>| {
         let reason = |text: String| text.split_once("refuses: ").map_or(text.clone(), |(_, why)| why.into());
         pool.map(|_| String::new()).map_err(|error| reason(error.to_string()))
     };
@@ -127,7 +127,7 @@ pub fn checkup(options: &Options) -> Result<Checkup, Error> {
     Ok(Checkup { format: FORMAT, checks })
 }
 
-fn isolating(target: &Target) -> Result<Pool, crate::exec::ExecError> {
+fn isolating(target: &Target) -> Result<Pool, ExecError> {
     let variant = Variant::new(Target { folder: std::env::current_dir()?, ..target.clone() });
     let mut pool = Pool::new(&variant, 1)?;
     pool.isolate(&variant).map(|()| pool)
