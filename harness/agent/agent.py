@@ -106,7 +106,8 @@ class Script:
             sys.path[0] = self.folder
 
     def edit(self, orders: "Orders") -> None:
-        self.edits = {step: (line, source) for step, line, source in orders["edits"]}
+        if orders["edits"] or self.edits:
+            self.edits = {step: (line, source) for step, line, source in orders["edits"]}
 
     def code(self, step: int) -> "CodeType":
         line, source = self.edits.get(step) or self.written[step]
@@ -309,10 +310,11 @@ def run_steps(setup: "Orders", script: "Any") -> "Orders":
             script.edit(orders)
         if done == orders["onset"] and orders["switch"]:
             sys.setswitchinterval(orders["switch"] / 1e6)
-        hooks += [
-            install_hook(setup, names, told, script) for at, names, told in orders["hooks"] if at == done
-        ]
-        for before_step in filter(None, hooks):
+        # In a fork, each page that a line touches is copied first. So a plain trial makes no new function or list.
+        for at, names, told in orders["hooks"]:
+            if at == done and (hook := install_hook(setup, names, told, script)):
+                hooks.append(hook)
+        for before_step in hooks:
             before_step(done)
         write(setup["control"], (done + 1).to_bytes(4, "little"))
         if done == len(orders["steps"]):

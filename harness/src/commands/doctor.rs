@@ -3,8 +3,8 @@
 use super::{Error, Options};
 use crate::exec::system::{Native, System};
 use crate::exec::{
-    Abilities, ExecError, Executor, Instruments, NEEDS_PRELOADING, NEEDS_TRACING, Pool, Request, Swap, Use, Variant,
-    emulator,
+    Abilities, ExecError, Executor, Instruments, NEEDS_PRELOADING, NEEDS_TRACING, Pool, Request, Swap, Use,
+    Variant, emulator,
 };
 use crate::store::FORMAT;
 use crate::target::{Rules, Target, uv};

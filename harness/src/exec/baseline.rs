@@ -4,7 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
-use std::fs::{self, Metadata};
+use std::fs::{self, File, Metadata};
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -99,8 +100,11 @@ impl Baseline {
             let entry = |path: PathBuf| {
                 let about = path.symlink_metadata().ok()?;
                 let is_kept = about.is_file() && about.len() <= MAX_FILE.min(room);
-                // The kernel's own files claim to be empty, and reading one may block.
-                let read = || if about.len() == 0 { Ok(Vec::new()) } else { fs::read(&path) };
+                // A file may be growing. The kernel's own claim to be empty, and reading one may block.
+                let read = || {
+                    let mut contents = Vec::new();
+                    File::open(&path)?.take(about.len()).read_to_end(&mut contents).map(|_| contents)
+                };
                 let before = match is_kept.then(read) {
                     Some(Ok(contents)) => {
                         room -= about.len();
