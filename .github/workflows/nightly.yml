@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [ignored, pythons, real, budgets, fuzz]
+        part: [ignored, pythons, real, budgets, arm, fuzz]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -28,7 +28,7 @@ jobs:
           sudo apt-get update
           sudo apt-get install -y fonts-dejavu-core gdb libjemalloc2 libtcmalloc-minimal4 qemu-user
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-          pip install uv
+          pip install maturin uv ziglang
       - uses: actions/cache@v4
         if: matrix.part == 'fuzz'
         with:

@@ -279,13 +279,28 @@ def exit_at_once() -> None:
 
 def note_concurrency(path: str) -> None:
     """Where nothing is traced or preloaded, only this tells that the script has threads or children."""
-    events = {"_thread.start_new_thread", "_thread.start_joinable_thread", "os.fork", "subprocess.Popen"}
+
+    def noting(start: "Any") -> "Any":
+        def wrapper(*args: "Any", **keywords: "Any") -> "Any":
+            note(path, "concurrent\t")
+            return start(*args, **keywords)
+
+        return wrapper
 
     def audit(event: str, _: object) -> None:
-        if event in events:
-            events.clear()
+        if event in ("os.fork", "subprocess.Popen"):
             note(path, "concurrent\t")
 
+    # Not every version has an audit event for a new thread.
+    for module in (_thread, sys.modules.get("threading")):
+        for name in (
+            "start_new_thread",
+            "start_joinable_thread",
+            "_start_new_thread",
+            "_start_joinable_thread",
+        ):
+            if hasattr(module, name):
+                setattr(module, name, noting(getattr(module, name)))
     sys.addaudithook(audit)
 
 

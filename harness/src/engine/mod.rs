@@ -157,6 +157,7 @@ impl<'a> Engine<'a> {
             can: Capabilities {
                 trace: machine.trace,
                 preload: machine.preload,
+                is_portable: !machine.trace,
                 fix_layout: machine.fix_layout,
                 allocators: machine.allocators,
                 glibc: machine.glibc,

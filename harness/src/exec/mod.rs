@@ -29,6 +29,7 @@ pub use outcome::{
     BlockOrigin, Crash, End, HeapFault, Import, Misuse, Observation, Outcome, Output, Thread, Void, is_narrow,
 };
 pub use pool::Pool;
+pub use portable::allows_execution;
 pub use request::{Focus, Instruments, Mode, Probe, Request, Topic, Use};
 pub use trace::{Act, Event, Trace};
 pub use variant::{Swap, Variant};

@@ -8,6 +8,8 @@ pub struct Capabilities {
     /// The shim can be preloaded.
     pub preload: bool,
     pub trace: bool,
+    /// The back end is the portable one. It forks Python even with no shim, and cannot keep a trial to one CPU.
+    pub is_portable: bool,
     /// A script bears being run step by step.
     pub step: bool,
     /// It bears the trace function that pauses before its lines.
@@ -35,6 +37,7 @@ impl Default for Capabilities {
             step,
             fix_layout,
             replace_allocator,
+            is_portable: false,
             pause_lines: true,
             python_malloc: true,
             python_debug: true,

@@ -101,7 +101,7 @@ impl<'a> Domain<'a> {
     }
 
     pub fn can_fork(&self) -> bool {
-        self.can.preload && self.can.step
+        self.can.preload && self.can.step || self.can.is_portable && self.has_agent()
     }
 
     pub fn can_watch_heap(&self) -> bool {

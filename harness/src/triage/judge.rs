@@ -48,7 +48,7 @@ impl Triage {
             End::Exit(_) if !failed_tests.is_empty() && is_whole && !output.ignored => failed_tests.remove(0),
             End::Exit(0) if output.matched.is_none() => {
                 for crash in &outcome.crashes {
-                    self.survived.extend([(crash.signal, None), (crash.signal, place_of(crash))]);
+                    self.survived.extend([(crash.signal, None), (crash.signal, stack::place(crash))]);
                 }
                 let Some(raised) = in_thread.filter(|_| !output.ignored) else { return Verdict::Pass };
                 Failure {
@@ -111,7 +111,7 @@ impl Triage {
     /// The first crash of a child process that the target is not known to survive.
     fn child_crash<'a>(&self, outcome: &'a Outcome) -> Option<&'a Crash> {
         let mut children = outcome.crashes.iter().filter(|crash| crash.in_child);
-        children.find(|crash| !self.survived.contains(&(crash.signal, place_of(crash))))
+        children.find(|crash| !self.survived.contains(&(crash.signal, stack::place(crash))))
     }
 
     fn killed(&self, signal: i32, outcome: &Outcome, output: &Output) -> Failure {
@@ -153,12 +153,6 @@ impl Triage {
     }
 }
 
-/// Python's stack alone does not tell where native code has crashed, so the place is then unknown.
-fn place_of(crash: &Crash) -> Option<String> {
-    crash.threads.first().filter(|thread| !thread.frames.is_empty() || thread.python.is_empty())?;
-    stack::place(crash)
-}
-
 fn signature(kind: Kind, ending: String, place: Option<String>) -> Signature {
     Signature { kind, ending, place, ..Signature::default() }
 }
@@ -198,7 +192,7 @@ fn crashed(crash: &Crash, ending: String, output: &Output) -> Failure {
         && report.is_none()
         && crash.signal == libc::SIGABRT
         && last_words::reports_heap_damage(&output.stderr);
-    let place = if is_damaged { Some(HEAP_DAMAGE.into()) } else { place_of(crash) };
+    let place = if is_damaged { Some(HEAP_DAMAGE.into()) } else { stack::place(crash) };
     // A program ends itself with one of these signals. Before any other, its output is unrelated.
     let is_deliberate = [libc::SIGABRT, libc::SIGTRAP, libc::SIGILL].contains(&crash.signal);
     let detail = match &report {

@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 /// Functions that report a failure or manage memory for their caller, wherever they are linked.
 /// Stored signatures depend on these two lists.
 const SKIPPED: [&str; 7] = ["abort", "raise", "gsignal", "pthread_kill", "malloc_printerr", "free", "malloc"];
-const SKIPPED_PREFIXES: [&str; 26] = [
+const SKIPPED_PREFIXES: [&str; 27] = [
+    "__aarch64_",
     "__pthread_kill",
     "__assert",
     "__libc_",
@@ -100,7 +101,9 @@ fn names(frames: &[Frame], count: usize) -> String {
 
 /// The place of a crash for its signature, unless its stack was not captured.
 pub fn place(crash: &Crash) -> Option<String> {
-    let thread = crash.threads.first()?;
+    // Python's stack alone does not tell where native code has crashed.
+    let thread =
+        crash.threads.first().filter(|thread| !thread.frames.is_empty() || thread.python.is_empty())?;
     if let Some(heap) = &crash.heap {
         let frames = if heap.exact { &thread.frames } else { &heap.block.allocated };
         return Some(format!(

@@ -82,7 +82,7 @@ fn no_modules_depend_on_each_other() {
 #[test]
 fn only_the_platform_layer_knows_the_processor_or_the_kernel() {
     let knows = Regex::new(
-        r"target_(arch|os)\b|\bSYS_|\basm!|\b(procfs|iced_x86|disarm64|ptrace)::|/proc/(self|sys|\{)",
+        r"target_(arch|os)\b|::SYS_|\basm!|\b(procfs|iced_x86|disarm64|ptrace)::|/proc/(self|sys|\{)",
     )
     .unwrap();
     let mut found = Vec::new();

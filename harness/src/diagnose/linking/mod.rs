@@ -61,7 +61,7 @@ impl Module {
 
     /// Whether it is the C or C++ runtime, an allocator, or stressrun's own.
     pub fn is_system(&self) -> bool {
-        self.loaded_as.starts_with("/proc/")
+        crate::exec::is_preloaded(&self.loaded_as)
             || Frame { module: self.file_name(), ..Frame::default() }.is_system()
     }
 

@@ -3,7 +3,7 @@
 use super::Links;
 use super::sharing::Shared;
 use crate::exec::Swap;
-use nix::sys::statvfs::{FsFlags, statvfs};
+use crate::exec::allows_execution;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
@@ -26,8 +26,7 @@ pub struct Copies {
 
 /// A copy in a `noexec` folder would fail to load, which would look like a failure that stays.
 fn folder_for_code() -> io::Result<TempDir> {
-    let runs_code =
-        |place: &PathBuf| statvfs(place).is_ok_and(|about| !about.flags().contains(FsFlags::ST_NOEXEC));
+    let runs_code = |place: &PathBuf| allows_execution(place);
     let places = [std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()]
         .into_iter()
         .chain(std::env::current_dir());

@@ -8,6 +8,17 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+/// Whether code can be loaded from a file in this folder.
+pub fn allows_execution(folder: &Path) -> bool {
+    let mapped = tempfile::tempfile_in(folder).and_then(|probe| {
+        probe.set_len(1)?;
+        // SAFETY: the mapping is never read.
+        unsafe { memmap2::MmapOptions::new().map_exec(&probe) }
+    });
+    mapped.is_ok()
+}
 
 pub struct Folder(String);
 
@@ -34,12 +45,7 @@ impl Folder {
 
     /// `LD_PRELOAD` cannot name every path, and a file system may forbid running code.
     pub fn can_hold_libraries(&self) -> bool {
-        let mapped = self.file("probe").and_then(|probe| {
-            probe.file.set_len(1)?;
-            // SAFETY: the mapping is never read.
-            unsafe { memmap2::MmapOptions::new().map_exec(&probe.file) }
-        });
-        mapped.is_ok() && !self.0.contains([' ', ':', '$'])
+        allows_execution(self.0.as_ref()) && !self.0.contains([' ', ':', '$'])
     }
 
     pub fn file(&self, name: &str) -> io::Result<SharedFile> {

@@ -8,6 +8,8 @@ mod folder;
 mod group;
 mod watch;
 
+pub use folder::allows_execution;
+
 use super::channel::{Channel, JobSetup};
 use super::inspect::Library;
 use super::supervisor::output::{Capture, Pipes};
