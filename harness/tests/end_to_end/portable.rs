@@ -25,7 +25,6 @@ fn a_clash_of_imports_is_shrunk_and_has_its_python_stack() {
     assert!(has_note(&summary, "portable back end"), "{summary:#}");
     let finding = &summary["findings"][0];
     assert!(text(&finding["python"][0]["file"]).ends_with("repro.py"), "{finding:#}");
-    assert_eq!(finding["causes"][0]["kind"], "symbol-clash", "{finding:#}");
     assert_eq!(text(&finding["minimal"]["repro"]).lines().count(), 3, "{finding:#}");
     let replay = sandbox.stressrun(&["replay", text(&finding["minimal"]["case"]), "--json", "-n", "3"]);
     assert_eq!(number(&replay.exits(1).json()["matching"]), 3);

@@ -45,10 +45,7 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
             Err(ruling) => {
                 // Untested, only state that is shared with the library that failed is worth a word.
                 let top = &sets[0][..1];
-                // With no native stack that is not known, and an order of imports that matters stands in.
-                let may_have_failed =
-                    has_failed(top[0].user) || stack.is_empty() && subject.plan().has(Factor::Order);
-                let is_likely = top[0].is_variable() && (may_have_failed || top[0].sizes_differ());
+                let is_likely = top[0].is_variable() && (has_failed(top[0].user) || top[0].sizes_differ());
                 let cause = describe(top, &links, &search.inquiry.owners);
                 return Ok(Results::from(ruling).judge(cause, TREATED, SHAM).filter(|_| is_likely));
             }
