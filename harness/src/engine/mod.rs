@@ -194,9 +194,12 @@ impl<'a> Engine<'a> {
         } else if !machine.fix_layout && engine.domain().varies(Factor::Layout) {
             engine.note("address randomization cannot be turned off here: layouts vary, but do not replay");
         }
+        if !machine.tells_deadlocks {
+            engine.note("what a thread waits for cannot be seen here, so a deadlock shows only as a timeout");
+        }
         if !machine.preload {
             engine.note(format!(
-                "no library can be preloaded here, so it also does without {NEEDS_PRELOADING}"
+                "no library can be preloaded here, so trials also do without {NEEDS_PRELOADING}"
             ));
         }
         engine

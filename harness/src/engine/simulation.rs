@@ -59,6 +59,7 @@ impl<F: FnMut(Scene) -> Outcome> Executor for Simulation<F> {
         Abilities {
             trace: true,
             preload: true,
+            tells_deadlocks: true,
             fix_layout: true,
             allocators: Allocator::ALL.into(),
             glibc: 36,

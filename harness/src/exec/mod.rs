@@ -80,7 +80,7 @@ pub enum Stop {
 
 /// What the portable back end lacks, and what more it lacks without the shim.
 pub const NEEDS_TRACING: &str = "native stacks, the scheduler, pauses between instructions, layouts that replay, \
-    isolation, the cap on memory, and telling a deadlock before its timeout";
+    isolation and the cap on memory";
 pub const NEEDS_PRELOADING: &str =
     "forks of native programs, the watched heap, delays at calls, `io` and `random`";
 
@@ -90,6 +90,8 @@ pub struct Abilities {
     /// Whether the back end is the tracing one, and not the portable one.
     pub trace: bool,
     pub preload: bool,
+    /// Whether a deadlock is known without waiting for the timeout.
+    pub tells_deadlocks: bool,
     pub fix_layout: bool,
     pub allocators: Vec<Allocator>,
     /// The minor version, or zero where there is no glibc.

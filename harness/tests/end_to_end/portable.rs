@@ -30,20 +30,28 @@ fn a_clash_of_imports_is_shrunk_and_has_its_python_stack() {
     assert_eq!(number(&replay.exits(1).json()["matching"]), 3);
 }
 
-#[test]
-fn a_hang_has_the_stack_of_each_thread_and_its_children_are_ended() {
-    let script = "import subprocess, threading
-open('child', 'w').write(str(subprocess.Popen(['sleep', '600']).pid))
+const STUCK: &str = "import subprocess, sys, threading
+if sys.argv[1:]:
+    open('child', 'w').write(str(subprocess.Popen(['sleep', '600']).pid))
 def stuck():
     threading.Event().wait()
 worker = threading.Thread(target=stuck)
 worker.start()
 worker.join()
 ";
-    let sandbox = Sandbox::new().with("hang.py", script);
-    let args = ["--json", "-n", "1", "--vary", "none", "--no-shrink", "--timeout", "2s", "hang.py"];
-    let finding = &jailed(&sandbox, Refusal::Error, &args).exits(1).json()["findings"][0];
-    assert!(finding["kind"] == "hang" && finding["threads"].to_string().contains("\"stuck\""), "{finding:#}");
+
+#[test]
+fn a_hang_has_the_stack_of_each_thread_and_its_children_are_ended() {
+    let sandbox = Sandbox::new().with("hang.py", STUCK);
+    for (flags, title) in [("--timeout 1h hang.py", "deadlock"), ("--timeout 3s hang.py child", "timeout")] {
+        let args = format!("--json -n 1 --vary none --no-shrink {flags}");
+        let summary = jailed(&sandbox, Refusal::Error, &Vec::from_iter(args.split(' '))).exits(1).json();
+        let finding = &summary["findings"][0];
+        assert!(
+            finding["title"] == title && finding["threads"].to_string().contains("\"stuck\""),
+            "{finding:#}"
+        );
+    }
     support::wait_until(|| !support::is_alive(&sandbox.read("child")));
 }
 

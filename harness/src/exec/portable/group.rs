@@ -13,8 +13,12 @@ use std::time::{Duration, Instant};
 /// the program's semaphores and shared memory once all others are gone.
 const PATIENCE: Duration = Duration::from_millis(250);
 
-/// A child of the supervisor, and the group that it leads. Dropping it ends them.
-pub struct Group(Child);
+/// A child of the supervisor that leads a group. Dropping it ends the child.
+pub struct Group {
+    leader: Child,
+    /// Whether dropping it also ends the rest.
+    pub ends_followers: bool,
+}
 
 impl Group {
     pub fn spawn(
@@ -33,24 +37,28 @@ impl Group {
         // SAFETY: the closure makes one system call and does not allocate.
         unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
         let refused = |cause| io::Error::other(format!("cannot run {}: {cause}", program.display()));
-        command.spawn().map(Self).map_err(refused)
+        command.spawn().map(|leader| Self { leader, ends_followers: true }).map_err(refused)
     }
 
     pub fn id(&self) -> i32 {
-        self.0.id() as i32
+        self.leader.id() as i32
     }
 
-    /// Nothing while its leader is alive.
+    /// Nothing while its leader is alive. It is an error if an overseer has reaped it.
     pub fn status(&mut self) -> io::Result<Option<ExitStatus>> {
-        self.0.try_wait()
+        self.leader.try_wait()
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-        end_followers(self.id());
+        if matches!(self.status(), Ok(None)) {
+            _ = self.leader.kill();
+            _ = self.leader.wait();
+        }
+        if self.ends_followers {
+            end_followers(self.id());
+        }
     }
 }
 

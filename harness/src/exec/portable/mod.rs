@@ -1,14 +1,17 @@
 //! The portable back end, which needs only what POSIX offers: no ptrace, `/proc`, personality or namespaces.
 //!
-//! Each trial is a process group, and its Python stacks come from `faulthandler`. It cannot tell a deadlock from a
-//! slow trial, see native stacks or cap memory, and it loses sight of a process that leaves the group.
+//! Each trial is a process group, and its Python stacks come from `faulthandler`. It cannot see native stacks or cap
+//! memory. Unless the system [oversees](Oversee) trials, it cannot tell a deadlock from a slow trial, and loses sight of a
+//! process that leaves the group.
 
 mod faulthandler;
 mod folder;
 mod group;
+mod oversee;
 mod watch;
 
 pub use folder::allows_execution;
+pub use oversee::{Oversee, Scene};
 
 use super::channel::{Channel, JobSetup};
 use super::inspect::Library;
@@ -31,19 +34,24 @@ pub struct Offer {
     pub libraries: Libraries,
     pub own_executable: PathBuf,
     pub abilities: Abilities,
+    pub overseer: Option<&'static dyn Oversee>,
 }
 
 pub struct Portable {
     job: Job,
     folder: Folder,
     abilities: Abilities,
+    overseer: Option<&'static dyn Oversee>,
     /// Readable when a child has ended.
     child_events: UnixStream,
     snapshots: BTreeMap<usize, (Snapshot, Group)>,
 }
 
 impl Portable {
-    pub fn new(setup: JobSetup, Offer { libraries, own_executable, abilities }: Offer) -> io::Result<Self> {
+    pub fn new(
+        setup: JobSetup,
+        Offer { libraries, own_executable, abilities, overseer }: Offer,
+    ) -> io::Result<Self> {
         if setup.undo.is_some() {
             return Err(io::Error::other(
                 "isolating trials needs the tracing back end, which this machine refuses: no ptrace",
@@ -51,6 +59,7 @@ impl Portable {
         }
         let folder = Folder::new()?;
         guardian::fork_supervisor(|| folder.remove())?;
+        let overseer = overseer.filter(|it| it.begin());
         let (child_events, notifier) = UnixStream::pair()?;
         signal_hook::low_level::pipe::register(libc::SIGCHLD, notifier)?;
         SigSet::from(Signal::SIGCHLD).thread_unblock()?;
@@ -60,10 +69,20 @@ impl Portable {
         Ok(Self {
             job,
             folder,
-            abilities: Abilities { preload, ..abilities },
+            abilities: Abilities { preload, tells_deadlocks: overseer.is_some(), ..abilities },
+            overseer,
             child_events,
             snapshots: BTreeMap::new(),
         })
+    }
+
+    fn snapshot_pids(&self) -> Vec<i32> {
+        self.snapshots.values().map(|(snapshot, _)| snapshot.pid).collect()
+    }
+
+    /// Where the system can, it ends whatever a trial has left, in any group.
+    fn end_strays(&self) {
+        self.overseer.inspect(|overseer| overseer.end_all_but(&self.snapshot_pids()));
     }
 
     /// With a `slot`, the target is to pause and become the snapshot there.
@@ -78,11 +97,15 @@ impl Portable {
         let recipe = self.job.prepare_start(request, server.as_ref())?;
         let ((outputs, writers), input) = (Pipes::new()?, self.job.files.open_input()?);
         let mut group = Group::spawn(recipe, input.as_ref(), writers)?;
-        let watch = Watch::new(&self.job, request, &self.child_events, &outputs, server.as_ref());
+        group.ends_followers = self.overseer.is_none();
+        let watch = Watch::new(self, request, &outputs, server.as_ref());
         let observed = watch.start(&mut group, channel)?;
         if let (End::Paused { pid }, Some((slot, server))) = (observed.end, slot.zip(server)) {
             self.snapshots.insert(slot, (Snapshot::new(pid, server, outputs, input)?, group));
+        } else {
+            drop(group);
         }
+        self.end_strays();
         self.report(request, observed)
     }
 
@@ -92,13 +115,20 @@ impl Portable {
         };
         self.job.prepare(request, None)?;
         snapshot.order_fork(false)?;
-        let watch =
-            Watch::new(&self.job, request, &self.child_events, &snapshot.outputs, Some(&snapshot.server));
+        let watch = Watch::new(self, request, &snapshot.outputs, Some(&snapshot.server));
         let observed = watch.fork(&mut parent, channel)?;
-        // What the fork's leftover processes printed as they ended must not pass for the next fork's output.
-        Capture::default().finish(&snapshot.outputs, &self.job.patterns);
+        if self.overseer.is_none() {
+            group::end_followers(observed.root);
+        }
         if observed.root_has_ended {
             self.snapshots.insert(slot, (snapshot, parent));
+        } else {
+            drop(parent);
+        }
+        self.end_strays();
+        // What the fork's leftover processes printed as they ended must not pass for the next fork's output.
+        if let Some((snapshot, _)) = self.snapshots.get(&slot) {
+            Capture::default().finish(&snapshot.outputs, &self.job.patterns);
         }
         self.report(request, observed)
     }
@@ -111,7 +141,7 @@ impl Portable {
         outcome.elapsed = elapsed;
         let dump = faulthandler::take_dump(&mut outcome.output.stderr, self.job.files.paths().boot, root);
         match (outcome.end, dump) {
-            (End::Timeout, Some(dump)) => outcome.threads = dump.threads,
+            (End::Timeout | End::Deadlock, Some(dump)) => outcome.threads = dump.threads,
             (End::Signal(signal), Some(dump)) if dump.signal == signal => {
                 outcome.crashes.push(Crash { signal, threads: dump.threads, ..Crash::default() });
             }
@@ -144,6 +174,7 @@ impl BackEnd for Portable {
 
     fn retire(&mut self) {
         self.snapshots.clear();
+        self.end_strays();
     }
 }
 

@@ -2,8 +2,8 @@
 //! a child.
 
 use super::group::{self, Group};
+use super::{Portable, Scene};
 use crate::exec::channel::{Channel, Order};
-use crate::exec::supervisor::Job;
 use crate::exec::supervisor::output::{Capture, Pipes};
 use crate::exec::supervisor::snapshot::Server;
 use crate::exec::{End, Mode, Request, Stop, Void};
@@ -11,7 +11,6 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -20,7 +19,8 @@ use std::time::{Duration, Instant};
 const DUMP_TIME: Duration = Duration::from_millis(300);
 /// After this long, a trial that was told to end is given up, and so is its snapshot.
 const GRACE: Duration = Duration::from_secs(2);
-const POLL_MILLIS: u8 = 50;
+/// A trial that has been silent for this long is tested for a deadlock.
+const POLL_MILLIS: u8 = 20;
 
 pub struct Observed {
     pub end: End,
@@ -31,9 +31,9 @@ pub struct Observed {
 }
 
 pub struct Watch<'a> {
-    job: &'a Job,
+    back_end: &'a Portable,
+    snapshots: Vec<i32>,
     request: &'a Request,
-    child_events: &'a UnixStream,
     outputs: &'a Pipes,
     server: Option<&'a Server>,
     /// The trial's first process. For a fork, it is zero until the snapshot has reported the fork's ID.
@@ -47,25 +47,14 @@ pub struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     pub fn new(
-        job: &'a Job,
+        back_end: &'a Portable,
         request: &'a Request,
-        child_events: &'a UnixStream,
         outputs: &'a Pipes,
         server: Option<&'a Server>,
     ) -> Self {
-        let (capture, began) = (Capture::of(request, &job.target), Instant::now());
-        Self {
-            job,
-            request,
-            child_events,
-            outputs,
-            server,
-            root: 0,
-            root_has_ended: false,
-            began,
-            capture,
-            end: None,
-        }
+        let (snapshots, capture) = (back_end.snapshot_pids(), Capture::of(request, &back_end.job.target));
+        let (began, (root, root_has_ended, end)) = (Instant::now(), Default::default());
+        Self { back_end, snapshots, request, outputs, server, root, root_has_ended, began, capture, end }
     }
 
     /// Watches a fresh start.
@@ -83,11 +72,12 @@ impl<'a> Watch<'a> {
 
     /// Watches a fork of the `snapshot`.
     pub fn fork(mut self, snapshot: &mut Group, channel: &mut Channel) -> io::Result<Observed> {
+        self.snapshots.push(snapshot.id());
         while !self.is_over() {
             match self.wait(channel)? {
                 Some(status) if self.root != 0 => self.on_root_ended(ExitStatus::from_raw(status)),
                 Some(pid) => self.root = pid.max(0),
-                None if snapshot.status()?.is_some() => {
+                None if !matches!(snapshot.status(), Ok(None)) => {
                     group::signal_leader(self.root, Signal::SIGKILL);
                     self.end = Some((End::Void(Void::SnapshotLost), Instant::now()));
                     break;
@@ -95,9 +85,7 @@ impl<'a> Watch<'a> {
                 None => {}
             }
         }
-        let observed = self.observed();
-        group::end_followers(observed.root);
-        Ok(observed)
+        Ok(self.observed())
     }
 
     /// It also kills a trial that has been told to end.
@@ -105,7 +93,7 @@ impl<'a> Watch<'a> {
         let Some((end, at)) = self.end else { return false };
         if self.root_has_ended || matches!(end, End::Paused { .. }) {
             return true;
-        } else if end != End::Timeout || at.elapsed() > DUMP_TIME {
+        } else if !matches!(end, End::Timeout | End::Deadlock) || at.elapsed() > DUMP_TIME {
             group::signal_leader(self.root, Signal::SIGKILL);
         }
         at.elapsed() > GRACE
@@ -115,10 +103,15 @@ impl<'a> Watch<'a> {
     fn wait(&mut self, channel: &mut Channel) -> io::Result<Option<i32>> {
         let stream = |stream: usize| self.capture.is_open(stream).then(|| self.outputs.0[stream].as_fd());
         let replies = self.server.map(Server::replies);
-        let sources = [Some(self.child_events.as_fd()), replies, stream(0), stream(1), Some(channel.as_fd())];
+        let sources =
+            [Some(self.back_end.child_events.as_fd()), replies, stream(0), stream(1), Some(channel.as_fd())];
         let mut fds = Vec::from_iter(sources.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)));
         let is_buffered = channel.has_buffered();
         match poll(&mut fds, if is_buffered { PollTimeout::ZERO } else { POLL_MILLIS.into() }) {
+            Ok(0) if !is_buffered && self.is_deadlocked() => {
+                self.hung(End::Deadlock);
+                return Ok(None);
+            }
             Ok(_) | Err(nix::Error::EINTR) => {}
             Err(error) => return Err(error.into()),
         }
@@ -126,14 +119,14 @@ impl<'a> Watch<'a> {
         let [child, reply, stdout, stderr, host] =
             sources.map(|it| it.is_some() && results.next() == Some(true));
         if child {
-            _ = self.child_events.read(&mut [0; 64])?;
+            _ = (&self.back_end.child_events).read(&mut [0; 64])?;
         }
         for (stream, _) in [stdout, stderr].into_iter().enumerate().filter(|&(_, ready)| ready) {
-            self.capture.read(stream, self.outputs, &self.job.patterns);
+            self.capture.read(stream, self.outputs, &self.back_end.job.patterns);
         }
         if host || is_buffered {
             match channel.receive::<Order>()? {
-                Some(Order::Stop(Stop::Expire)) => self.expire(),
+                Some(Order::Stop(Stop::Expire)) => self.hung(End::Timeout),
                 Some(_) => self.finish(End::Void(Void::Cancelled)),
                 None => {
                     group::signal_leader(self.root, Signal::SIGKILL);
@@ -145,9 +138,18 @@ impl<'a> Watch<'a> {
         self.server.filter(|_| reply).map(Server::read_reply).transpose()
     }
 
+    fn is_deadlocked(&self) -> bool {
+        let suite = self.back_end.job.target.as_suite().map(AsRef::as_ref);
+        let scene =
+            Scene { root: self.root, snapshots: &self.snapshots, outputs: self.outputs.inodes(), suite };
+        let overseer = self.back_end.overseer.filter(|_| self.root != 0 && self.end.is_none());
+        // A fork server that has just become ready blocks on its pipe, which looks like a deadlock.
+        overseer.is_some_and(|it| it.is_deadlocked(&scene)) && !self.server.is_some_and(Server::has_reply)
+    }
+
     /// `faulthandler` prints every thread's stack as the process aborts.
-    fn expire(&mut self) {
-        self.finish(End::Timeout);
+    fn hung(&mut self, end: End) {
+        self.finish(end);
         group::signal_leader(self.root, Signal::SIGABRT);
     }
 
@@ -166,7 +168,7 @@ impl<'a> Watch<'a> {
     }
 
     fn observed(mut self) -> Observed {
-        self.capture.finish(self.outputs, &self.job.patterns);
+        self.capture.finish(self.outputs, &self.back_end.job.patterns);
         let (end, at) = self.end.unwrap_or((End::Void(Void::Cancelled), self.began));
         let Self { root, root_has_ended, capture, .. } = self;
         Observed { end, root, root_has_ended, capture, elapsed: at - self.began }

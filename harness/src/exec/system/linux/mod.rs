@@ -16,6 +16,7 @@ mod memory;
 mod namespaces;
 mod observer;
 mod opens;
+mod overseer;
 mod pauses;
 mod proc;
 mod ptrace;
@@ -55,7 +56,12 @@ impl System for Linux {
             namespaces::enter(&setup)?;
         }
         let own_executable = std::env::current_exe().or_else(|_| host::executed_path())?;
-        let offer = Offer { libraries: host::LIBRARIES, own_executable, abilities: host::abilities() };
+        let offer = Offer {
+            libraries: host::LIBRARIES,
+            own_executable,
+            abilities: host::abilities(),
+            overseer: Some(&overseer::Overseer),
+        };
         Ok(Box::new(Portable::new(setup, offer)?))
     }
 

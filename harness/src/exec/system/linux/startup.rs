@@ -42,7 +42,7 @@ pub fn detach() -> io::Result<SignalFd> {
 
 /// Keeps the descriptors that came from the host away from targets. Every pipe that a target waits on
 /// is then its own, which deadlock detection relies on.
-fn close_inherited() {
+pub fn close_inherited() {
     for fd in proc::numbers_in("/proc/self/fd").into_iter().filter(|&fd| fd > 2) {
         // SAFETY: this only sets a flag, and fails for the descriptor that listed the folder.
         unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };

@@ -29,7 +29,7 @@ impl System for Macos {
         let (libraries, abilities) = (Libraries::default(), Abilities::default());
         Ok(Box::new(Portable::new(
             setup,
-            Offer { libraries, own_executable: Self::own_executable()?, abilities },
+            Offer { libraries, own_executable: Self::own_executable()?, abilities, overseer: None },
         )?))
     }
 

@@ -62,7 +62,13 @@ impl BackEnd for Traced {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { trace: true, preload: true, fix_layout: startup::can_fix_layout(), ..host::abilities() }
+        Abilities {
+            trace: true,
+            preload: true,
+            tells_deadlocks: true,
+            fix_layout: startup::can_fix_layout(),
+            ..host::abilities()
+        }
     }
 
     fn run(&mut self, request: &Request, channel: &mut Channel) -> io::Result<Outcome> {
