@@ -131,7 +131,9 @@ fn a_run_and_its_saved_case_name_the_same_cause() {
 
 #[test]
 fn causes_that_need_a_factor_are_named() {
-    for name in ["overrun_write", "double_free", "uninitialized_field", "layout_sign", "hash_seed"] {
+    // ARM's kernels randomize too few bits to reach the sign of an `int`.
+    let layout = if IS_ARM { "layout_stack" } else { "layout_sign" };
+    for name in ["overrun_write", "double_free", "uninitialized_field", layout, "hash_seed"] {
         hunt_names_the_cause(name, "");
     }
 }
