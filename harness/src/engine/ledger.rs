@@ -84,6 +84,7 @@ struct Key {
     plan: Plan,
     instruments: Instruments,
     probe: Probe,
+    frees_nothing: bool,
 }
 
 pub struct Ledger {
@@ -105,7 +106,8 @@ impl Ledger {
 
     fn key(&self, request: &Request) -> Key {
         let variant = request.variant.as_ref().map(|variant| variant.id).filter(|&id| id != self.original);
-        Key { variant, plan: request.plan.clone(), instruments: request.instruments, probe: request.probe }
+        let Request { instruments, probe, frees_nothing, .. } = *request;
+        Key { variant, plan: request.plan.clone(), instruments, probe, frees_nothing }
     }
 
     pub(super) fn record(&mut self, trial: &Trial) {

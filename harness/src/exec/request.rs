@@ -22,6 +22,9 @@ pub struct Request {
     /// A folder for the loader's account of the run, and the witness's of destructors.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub linking_log: Option<PathBuf>,
+    /// For an experiment: every object is held during the plan's collections before lines, so they only take time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub frees_nothing: bool,
     /// For the tracer to make. A pool sets them where it cannot mount its swaps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub redirects: Vec<Swap>,

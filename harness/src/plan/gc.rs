@@ -22,9 +22,6 @@ pub struct Gc {
     pub scatter: Option<Scatter>,
     #[serde(skip_serializing_if = "is_default")]
     pub collections: Vec<Collection>,
-    /// For an experiment: every object is held during the collections before lines, so they only take time.
-    #[serde(skip_serializing_if = "is_default")]
-    pub frees_nothing: bool,
 }
 
 /// Collections before a seeded share of whatever lines the trial runs.

@@ -4,7 +4,7 @@ use super::Found;
 use crate::diagnose::experiment::Claim;
 use crate::diagnose::phrases::listed;
 use crate::diagnose::{Cause, CauseKind, Inquiry};
-use crate::exec::{Focus, Observation, Thread, Topic};
+use crate::exec::{Focus, Observation, Request, Thread, Topic};
 use crate::plan::Factor;
 use crate::triage::Kind;
 use itertools::Itertools;
@@ -24,7 +24,8 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
     // A collection also takes time, which is all that a race needs. A crash can come from its mere walk over the objects.
     if results.speak_for_it() && plan.gc.thresholds.is_none() && inquiry.subject.failure.kind() != Kind::Crash
     {
-        let (idle, own) = (inquiry.changing(|plan| plan.gc.frees_nothing = true), inquiry.changing(|_| ()));
+        let own = inquiry.changing(|_| ());
+        let idle = Request { frees_nothing: true, ..own.clone() };
         (results, without) =
             (inquiry.experiment(Claim::Lowers, idle, own)?, "with a collection that frees nothing");
         if !results.speak_for_it() {

@@ -68,7 +68,7 @@ pub fn orders(target: &Target, request: &Request) -> Vec<Value> {
             "thresholds": plan.gc.thresholds,
             "scatter": plan.gc.scatter,
             "listed": Vec::from_iter(collections),
-            "frees_nothing": plan.gc.frees_nothing,
+            "frees_nothing": request.frees_nothing,
             "observes": request.observes(Topic::Collection),
         });
         add(onset, &["sites", "collector"], orders);
