@@ -56,6 +56,8 @@ pub enum Artefact {
     Overlap,
     /// A file that an earlier trial left.
     Leftover,
+    /// It is of a kind that collisions cause, and trials were isolated before it could be tested.
+    BeforeIsolation,
     Dependency,
     Instrument,
     Allocator,
@@ -71,6 +73,7 @@ impl Artefact {
             Self::Fork => "only forks show it, so forking stopped at that point",
             Self::Overlap => "only overlapping runs show it, so trials were kept apart",
             Self::Leftover => "it comes from what an earlier trial left behind",
+            Self::BeforeIsolation => "it was not tested, and has not come back since trials were isolated",
             Self::Dependency => "only reordering shows it, so the statements depend on their order",
             Self::Instrument => "the target objects to being instrumented, so that was turned off",
             Self::Allocator => "only a replacement for glibc's allocator shows it, so that one was left out",

@@ -3,11 +3,12 @@
 //! A fork is quick but redraws nothing that came before it, so time is shared, not trial counts.
 
 use super::Limits;
+use super::shares::Shares;
 use crate::engine::{Engine, Halt, Purpose, Trial, scout};
 use crate::exec::{Mode, Request, Void};
 use crate::findings::{Finding, Status};
 use crate::plan::site::Role;
-use crate::plan::{Domain, Factor, Family, Plan, Rng};
+use crate::plan::{Domain, Factor, Family, Plan, Rng, SLOW_START};
 use crate::target::StepKind;
 use crate::triage::Verdict;
 use rand::RngExt;
@@ -18,8 +19,9 @@ use std::time::Duration;
 const LEAST_STARTS: u64 = 100;
 /// A fork is charged at least this. Where starts are as quick, they are worth more.
 const LEAST_CHARGE: Duration = Duration::from_millis(5);
-/// A snapshot serves until its forks have taken this many times what it took to make.
-const PAYBACK: u32 = 8;
+/// A snapshot serves until its forks have taken this many times what it took to make. The first ones are
+/// replaced soonest, since a failure may need what a fork inherits.
+const PAYBACKS: [u32; 3] = [8, 16, 32];
 /// A start of an interpreter that imports nothing takes about this long.
 const SLOW: Duration = Duration::from_millis(30);
 /// The share of varied starts that stay near the plan of a failure that has yet to be confirmed.
@@ -54,12 +56,15 @@ pub struct Lanes {
     advances: Vec<(Lane, Duration)>,
     last_cost: [Duration; 3],
     parents: Vec<[Option<Parent>; 2]>,
+    /// For each slot.
+    parents_made: [usize; 2],
     /// Forks begin before this many steps are done.
     depth_limit: usize,
     starts: u64,
     as_written: u64,
     /// The time of forks without shutdown, and with it.
     fork_time: [Duration; 2],
+    shares: Shares,
     /// For each slot.
     forks_are_concurrent: [bool; 2],
     has_deep_fork: bool,
@@ -82,10 +87,12 @@ impl Lanes {
             advances: vec![(Lane::Fresh, Duration::ZERO); engine.jobs()],
             last_cost: [LEAST_CHARGE; 3],
             parents: (0..engine.jobs()).map(|_| [None, None]).collect(),
+            parents_made: [0; 2],
             depth_limit: usize::MAX,
             starts: 0,
             as_written: 0,
             fork_time: Default::default(),
+            shares: Shares::default(),
             forks_are_concurrent: [false; 2],
             has_deep_fork: false,
             scouted: false,
@@ -169,7 +176,10 @@ impl Lanes {
         let is_varied = domain.factors().next().is_some();
         let total: Duration = self.spent.iter().sum();
         // A survey begins where the deep forks do.
-        let has_late_threads = self.forks_are_concurrent[Lane::Deep as usize] || !self.has_deep_fork;
+        // In a slow script that is worth waiting for, since its threads are often only those of an import.
+        let awaits_fork = domain.has_agent() && domain.known.typical > SLOW_START && self.starts < 8;
+        let has_late_threads =
+            self.forks_are_concurrent[Lane::Deep as usize] || !self.has_deep_fork && !awaits_fork;
         // Once there is an answer, a survey of a slow program would be most of the time that is left.
         let is_dear = domain.known.typical > SLOW && self.is_ending;
         let unsurveyed = domain.known.tests.next_to_survey();
@@ -258,7 +268,8 @@ impl Lanes {
         };
         // Threads that only imports start, such as a BLAS pool, are gone in a fork.
         let in_fork = Domain { concurrent: self.forks_are_concurrent[slot], ..*domain };
-        let plan = parent.plan.sample_fork(parent.depth, &in_fork, &mut self.rng);
+        let factors = in_fork.factors().filter(|&factor| self.shares.allows(factor, &in_fork));
+        let plan = parent.plan.sample_fork(factors, parent.depth, &in_fork, &mut self.rng);
         let shutdown = domain.family != Family::Script
             || parent.depth == domain.steps.len()
             // The last fork cleans up what its parent made.
@@ -301,7 +312,11 @@ impl Lanes {
         self.spent[lane as usize] = self.spent[lane as usize] - advance + cost;
         match trial.request.mode {
             Mode::Snapshot { slot, depth } => {
-                let credit = (elapsed * PAYBACK).max(LEAST_CHARGE * 4);
+                let round = self.parents_made[slot] / self.parents.len();
+                self.parents_made[slot] += 1;
+                // In a quick target, variety is worth more than the time.
+                let payback = PAYBACKS[if elapsed > SLOW_START { round.min(PAYBACKS.len() - 1) } else { 0 }];
+                let credit = (elapsed * payback).max(LEAST_CHARGE * 4);
                 let is_ready = matches!(trial.verdict, Verdict::Paused);
                 self.parents[job][slot] =
                     is_ready.then(|| Parent { plan: trial.request.plan.clone(), depth, credit });
@@ -312,6 +327,10 @@ impl Lanes {
             Mode::Fork { slot, shutdown, .. } => {
                 self.last_cost[lane as usize] = cost;
                 self.fork_time[usize::from(shutdown)] += elapsed;
+                // The time of a fork that begins early, or that shuts a script down, says little of its factors.
+                if lane == Lane::Deep && !shutdown {
+                    self.shares.charge(&trial.request.plan, cost);
+                }
                 self.forks_are_concurrent[slot] |= trial.outcome.concurrent;
                 self.has_deep_fork |= lane == Lane::Deep && trial.failed() == Some(false);
                 let parent = &mut self.parents[job][slot];

@@ -6,6 +6,7 @@ mod counts;
 mod lanes;
 mod quiet;
 mod recount;
+mod shares;
 
 pub use counts::{Counts, Effect};
 pub use recount::Recount;
@@ -340,7 +341,7 @@ impl Hunt {
             self.findings
                 .iter_mut()
                 .filter(is_untestable)
-                .for_each(|finding| finding.status = Status::Dismissed(Artefact::Overlap));
+                .for_each(|finding| finding.status = Status::Dismissed(Artefact::BeforeIsolation));
         }
         let is_tainted = matches!(
             status,

@@ -33,6 +33,10 @@ use crate::target::suite::Selection;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// A script that takes longer than this mostly has heavy imports.
+pub const SLOW_START: Duration = Duration::from_millis(300);
 
 /// ChaCha's stream is the same in every release of its crate.
 pub type Rng = rand_chacha::ChaCha8Rng;
@@ -70,8 +74,11 @@ impl Plan {
         }
         // An interpreter's start and its imports would use up the delays and the guard pages.
         let is_guarded = plan.alloc.heap.is_some_and(|heap| heap.guard.is_some());
-        if domain.has_agent() && plan.has_late_part() && (is_guarded || rng.random_bool(0.7)) {
-            let steps = plan.sequence(domain.steps.len());
+        let steps = plan.sequence(domain.steps.len());
+        // A trace function doubles the time of slow imports, and leaves nearly all of their lines alone.
+        if plan.hooks_python() && domain.known.typical > SLOW_START && rng.random_bool(0.8) {
+            plan.onset = steps.get(domain.after_imports(&steps)).copied();
+        } else if domain.has_agent() && plan.has_late_part() && (is_guarded || rng.random_bool(0.7)) {
             let at = [0, domain.after_imports(&steps), rng.random_range(0..=steps.len())];
             plan.onset = steps.get(at[rng.random_range(0..at.len())]).copied();
         }
@@ -133,9 +140,16 @@ impl Plan {
     }
 
     /// A whole plan for a fork of a snapshot that has run `done` steps of this one.
-    pub fn sample_fork(&self, done: usize, domain: &Domain, rng: &mut Rng) -> Self {
+    /// Only `factors` are drawn again.
+    pub fn sample_fork(
+        &self,
+        factors: impl Iterator<Item = Factor>,
+        done: usize,
+        domain: &Domain,
+        rng: &mut Rng,
+    ) -> Self {
         let mut plan = self.clone();
-        for factor in domain.factors() {
+        for factor in factors {
             if rng.random_bool(factor.definition().weight(domain)) {
                 factor.definition().sample_fork(&mut plan, done, domain, rng);
             }

@@ -50,7 +50,7 @@ fn domain(steps: Vec<Step>, vary: &[Factor]) -> FrozenDomain {
 fn plans(domain: &FrozenDomain, seed: u64) -> Vec<Plan> {
     let (domain, rng) = (&domain.get(), &mut Rng::seed_from_u64(seed));
     let (start, parent) = (Plan::sample(domain, rng), Plan::sample_parent(domain, rng));
-    let fork = parent.sample_fork(seed as usize % domain.steps.len(), domain, rng);
+    let fork = parent.sample_fork(domain.factors(), seed as usize % domain.steps.len(), domain, rng);
     let mut plans: Vec<_> =
         start.factors().iter().flat_map(|factor| factor.definition().simpler(&start)).collect();
     plans.extend([start.nudged(domain, rng), start, parent, fork]);
@@ -103,7 +103,7 @@ proptest! {
     fn a_fork_changes_nothing_that_has_already_happened(steps in steps(), seed: u64) {
         let (len, domain, rng) = (steps.len(), domain(steps, &Factor::ALL), &mut Rng::seed_from_u64(seed));
         let (parent, done) = (Plan::sample_parent(&domain.get(), rng), seed as usize % (len + 1));
-        let fork = parent.sample_fork(done, &domain.get(), rng);
+        let fork = parent.sample_fork(domain.get().factors(), done, &domain.get(), rng);
         prop_assert_eq!(&fork.sequence(len)[..done], &parent.sequence(len)[..done]);
         prop_assert_eq!(fork.variables(), parent.variables());
         prop_assert_eq!((fork.layout, fork.alloc.tunables), (parent.layout, parent.alloc.tunables));
