@@ -81,8 +81,14 @@ impl Race {
     }
 }
 
-/// The innermost frame of the user's own source, or else of any code but the runtime's.
+/// The innermost frame of the user's own source, or else of any code but the runtime's. Where that has called into a
+/// library, the library's function comes first.
 pub(super) fn place(frames: &[Frame]) -> String {
     let own = frames.iter().find(|frame| frame.is_local_source()).or_else(|| telling_frames(frames).next());
-    own.map_or("system code".into(), located)
+    let Some(own) = own else { return "system code".into() };
+    let is_library = |frame: &&Frame| frame.module != own.module && !frame.is_standard_library();
+    match telling_frames(frames).next().filter(is_library) {
+        Some(inner) => format!("{} under {}", located(inner), located(own)),
+        None => located(own),
+    }
 }

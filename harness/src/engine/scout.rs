@@ -47,11 +47,10 @@ pub fn is_worth_a_survey(domain: &Domain) -> bool {
 pub fn survey(base: &Request, domain: &Domain, lead: Role, after_micros: u32) -> Request {
     let steps = base.plan.sequence(domain.steps.len());
     let onset = steps.get(domain.after_imports(&steps)).copied().filter(|_| domain.has_agent());
-    Request {
-        probe: Probe::Survey { after_micros, lead },
-        plan: Plan { onset, ..base.plan.clone() },
-        ..base.clone()
-    }
+    let mut plan = Plan { onset, ..base.plan.clone() };
+    // A call that is bound lazily begins in the loader, and a survey runs such a call at full speed until it returns.
+    plan.env.insert("LD_BIND_NOW".into(), "1".into());
+    Request { probe: Probe::Survey { after_micros, lead }, plan, ..base.clone() }
 }
 
 impl Engine<'_> {

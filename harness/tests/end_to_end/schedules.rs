@@ -51,6 +51,38 @@ fn a_lost_wake_up_is_told_with_the_notification_that_came_too_early() {
     assert!(notice.is_some() && notice < wait, "{finding:#}");
 }
 
+const LIBRARY: &str = "
+static int taken;
+void take(void) { taken++; }
+int count(void) { return taken; }";
+const CALLS_LIBRARY_ONCE: &str = "
+#include <assert.h>
+#include <pthread.h>
+void take(void);
+int count(void);
+static void *work(void *unused) { take(); return unused; }
+int main(void) {
+    pthread_t worker;
+    pthread_create(&worker, 0, work, 0);
+    take();
+    pthread_join(worker, 0);
+    assert(count() == 2);
+}";
+
+#[test]
+fn a_race_in_the_first_call_of_a_lazily_bound_function_is_told_with_both_callers() {
+    let sandbox = Sandbox::new().with("count.c", LIBRARY).with("main.c", CALLS_LIBRARY_ONCE);
+    sandbox.program("cc", &["-O2", "-shared", "-fPIC", "count.c", "-o", "libcount.so"]).exits(0);
+    let link = ["-g", "-pthread", "main.c", "-L.", "-lcount", "-Wl,-z,lazy,-rpath,$ORIGIN", "-o", "main"];
+    sandbox.program("cc", &link).exits(0);
+    let summary = sandbox.hunt(UNTIL_FOUND, &["--", "./main"]).exits(1).json();
+    let story = story(&summary["findings"][0]);
+    for caller in ["work (main.c:6)", "main (main.c:10)"] {
+        let side = format!("in take (libcount.so) under {caller}");
+        assert!(story.iter().any(|step| step.ends_with(&side)), "{summary:#}");
+    }
+}
+
 #[test]
 fn threads_that_spin_poll_block_fork_and_take_signals_pass() {
     let specimen = Specimen::new("unruly_threads", Twin::Fixed);

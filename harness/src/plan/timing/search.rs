@@ -2,9 +2,10 @@
 //!
 //! The weights were tuned on the race specimens and on SCTBench, on two cores.
 
+use super::Delay;
 use super::schedule::{self, MAX_ACCESSES, Moment, Schedule, Search, Strategy};
 use crate::control::MAX_TRAPS;
-use crate::plan::site::{Point, SeenSite, Site};
+use crate::plan::site::{Call, Point, Role, SeenSite, Site};
 use crate::plan::{Domain, Rng, log_uniform, pick};
 use itertools::Itertools;
 use rand::RngExt;
@@ -48,9 +49,14 @@ impl Schedule {
         // Gates cost no stop at any other point, so they are drawn more often the more points there are.
         let is_dense =
             rng.random_bool(if is_lock_free { 0.9 } else { 0.6 } / (1.0 + f64::from(visits) / 500.0));
+        let is_creation = |(site, _): &&Known| site.point == Point::After(Call::ThreadCreate);
+        let spawned: u32 = calls.iter().filter(is_creation).map(|(_, seen)| seen.visits).sum();
+        // A site's visits are known for all spawned threads together, which may or may not run the same code.
+        let alike = if rng.random_bool(0.85 - 1.2 / f64::from(spawned.max(2))) { spawned.max(1) } else { 1 };
+        let places = points.iter().map(|&(site, seen)| Place::new(site, seen, alike)).collect_vec();
         let strategy = match rng.random_range(0..6) {
-            0..4 if !is_dense => Strategy::Gates(few_gates(&points, rng)),
-            _ if !is_dense => Strategy::Gates(rare_gates(&points, rng)),
+            0..4 if !is_dense => Strategy::Gates(few_gates(&places, rng)),
+            _ if !is_dense => Strategy::Gates(rare_gates(&places, rng)),
             0 => Strategy::Walk { one_in: log_uniform(1, 16, rng) },
             1 | 2 => Strategy::Pct {
                 changes: pick(&[1, 1, 2, 2, 3, 5], rng),
@@ -64,29 +70,69 @@ impl Schedule {
             switches: Vec::new(),
         }
     }
+
+    /// A search that holds threads where one or two of these pauses did. Nothing if none is at a scheduling point.
+    pub fn in_place_of(pauses: &[Delay], rng: &mut Rng) -> Option<Self> {
+        let is_point = |it: &&Delay| it.site.point == Point::Instruction || it.site.point.is_at_thread_call();
+        let pauses = pauses.iter().filter(is_point).collect_vec();
+        let count = pick(&[1, 1, 2], rng);
+        let chosen = pauses.sample(rng, count).collect_vec();
+        // A pause counts the visits of all threads together, and a gate those of each.
+        let gate = |pause: &&Delay| {
+            let own = rng.random_range(1..=pause.visit.unwrap_or(1).max(1));
+            Moment::Site { site: pause.site.clone(), visit: pick(&[0, 1, own], rng) }
+        };
+        let strategy = Strategy::Gates(chosen.into_iter().map(gate).collect());
+        (!pauses.is_empty())
+            .then(|| Self { search: Some(Search { seed: rng.random(), strategy }), ..Self::default() })
+    }
 }
 
-fn gate(site: &Site, visit: u32, rng: &mut Rng) -> Moment {
-    match (site.clone(), site.point == Point::Instruction && rng.random()) {
-        (site, true) => Moment::Access { visit, site },
-        (site, false) => Moment::Site { visit, site },
+/// Where a gate can be put.
+struct Place<'a> {
+    site: &'a Site,
+    is_shared: bool,
+    /// By one thread.
+    visits: u32,
+}
+
+impl<'a> Place<'a> {
+    /// `alike` spawned threads are taken to share the site's visits.
+    fn new(site: &'a Site, seen: &SeenSite, alike: u32) -> Self {
+        let threads = if site.thread == Role::Spawned { alike } else { 1 };
+        Self { site, is_shared: seen.shared, visits: seen.visits.div_ceil(threads).max(1) }
+    }
+
+    /// The call that takes a contended lock stands for all the accesses under it.
+    fn weight(&self) -> f64 {
+        match (self.is_shared, self.site.point) {
+            (false, _) => 1.0,
+            (true, Point::Instruction) => 4.0,
+            (true, _) => 10.0,
+        }
+    }
+
+    fn gate(&self, visit: u32, rng: &mut Rng) -> Moment {
+        match (self.site.clone(), self.site.point == Point::Instruction && rng.random()) {
+            (site, true) => Moment::Access { visit, site },
+            (site, false) => Moment::Site { visit, site },
+        }
     }
 }
 
 /// A few of the sites, and above all those at which threads meet.
-fn few_gates(sites: &[Known], rng: &mut Rng) -> Vec<Moment> {
-    let (count, weight) = (pick(&[1, 1, 2, 2, 3], rng), |(_, seen): &Known| if seen.shared { 4 } else { 1 });
-    let chosen = sites.sample_weighted(rng, count, weight).into_iter().flatten().collect_vec();
-    let place =
-        |(site, seen): &Known| gate(site, pick(&[0, 0, 1, log_uniform(1, seen.visits, rng)], rng), rng);
-    chosen.into_iter().map(place).collect()
+fn few_gates(places: &[Place], rng: &mut Rng) -> Vec<Moment> {
+    let count = pick(&[1, 1, 2, 2, 3], rng);
+    let chosen = places.sample_weighted(rng, count, Place::weight).into_iter().flatten().collect_vec();
+    let gate = |place: &Place| place.gate(pick(&[0, 0, 1, log_uniform(1, place.visits, rng)], rng), rng);
+    chosen.into_iter().map(gate).collect()
 }
 
-/// Many of the sites that are seldom visited. That shuffles the threads' critical sections among one another,
+/// Many of the sites that each thread seldom visits. That shuffles the threads' critical sections among one another,
 /// which finds a bug that needs several orderings together.
-fn rare_gates(sites: &[Known], rng: &mut Rng) -> Vec<Moment> {
-    let least = sites.iter().filter(|(_, seen)| seen.shared).map(|(_, seen)| seen.visits).min().unwrap_or(1);
-    let (most, share) = (least.max(1).saturating_mul(pick(&[1, 2, 4], rng)), pick(&[0.2, 0.4], rng));
-    let rare = sites.iter().filter(|(_, seen)| seen.visits <= most && rng.random_bool(share)).collect_vec();
-    rare.sample(rng, MAX_GATES).collect_vec().into_iter().map(|(site, _)| gate(site, 0, rng)).collect()
+fn rare_gates(places: &[Place], rng: &mut Rng) -> Vec<Moment> {
+    let least = places.iter().filter(|it| it.is_shared).map(|it| it.visits).min().unwrap_or(1);
+    let (most, share) = (least.saturating_mul(pick(&[1, 2, 4], rng)), pick(&[0.2, 0.4], rng));
+    let rare = places.iter().filter(|it| it.visits <= most && rng.random_bool(share)).collect_vec();
+    rare.sample(rng, MAX_GATES).collect_vec().into_iter().map(|place| place.gate(0, rng)).collect()
 }

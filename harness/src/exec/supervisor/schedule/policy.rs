@@ -227,6 +227,18 @@ mod tests {
         assert_eq!(turns.iter().position(|&thread| thread == 1), Some(MAX_STREAK as usize + 1));
     }
 
+    #[test]
+    fn a_lone_thread_at_one_gate_is_not_outweighed_by_a_crowd_at_another() {
+        let mut programs = vec![vec![Ok(1), Ok(4)]; 50];
+        programs.push(vec![Ok(3), Ok(4)]);
+        let gates = [1, 3].map(|offset| Moment::Site { visit: 0, site: site(offset) });
+        let goes_first = |&seed: &u32| {
+            let search = Some(timing::Search { seed, strategy: Gates(gates.to_vec()) });
+            run(&programs, &Schedule { search, ..Schedule::default() }).0[programs.len()] == 50
+        };
+        assert!((30..70).contains(&(0..100).filter(goes_first).count()));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

@@ -2,9 +2,10 @@
 
 use crate::plan::Rng;
 use crate::plan::timing::{self, Moment};
+use itertools::Itertools;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 /// One choice that the scheduler has to make.
 pub struct Choice<'a> {
@@ -40,7 +41,7 @@ pub fn new(strategy: &timing::Strategy, rng: &mut Rng) -> Box<dyn Strategy> {
         }
         timing::Strategy::Pos => OneSided::boxed(Pos::default(), rng),
         timing::Strategy::Gates(ref gates) => {
-            Box::new(Gates { gates: gates.clone(), held: HashSet::new(), shuffles: rng.random() })
+            Box::new(Gates { gates: gates.clone(), held: HashMap::new(), shuffles: rng.random() })
         }
     }
 }
@@ -128,19 +129,24 @@ impl Strategy for Pos {
 /// It lines a hundred threads up at one place as easily as two.
 struct Gates {
     gates: Vec<Moment>,
-    held: HashSet<u32>,
+    /// For each thread that is held, the index of its gate.
+    held: HashMap<u32, usize>,
     /// Whether a random thread goes on when one waits or ends.
     shuffles: bool,
 }
 
 impl Strategy for Gates {
     fn choose(&mut self, choice: &Choice, rng: &mut Rng) -> u32 {
-        let is_at_gate = self.gates.iter().any(|gate| choice.at.is_at_gate(gate));
-        self.held.extend(is_at_gate.then_some(choice.last));
+        let gate = self.gates.iter().position(|gate| choice.at.is_at_gate(gate));
+        self.held.extend(gate.map(|gate| (choice.last, gate)));
+        let is_at_gate = gate.is_some();
         let draws = is_at_gate || self.shuffles && choice.at.site().is_none();
         let others = || choice.threads().filter(|&thread| draws && !(is_at_gate && thread == choice.last));
-        let free = others().filter(|thread| !self.held.contains(thread)).choose(rng);
-        let chosen = free.or_else(|| others().choose(rng)).unwrap_or(choice.usual);
+        let gate_of = |thread: u32| self.held.get(&thread).copied();
+        // Threads at one gate are alike, so a crowd at one must not outweigh a lone thread at another.
+        let is_any_free = others().any(|thread| gate_of(thread).is_none());
+        let opened = if is_any_free { None } else { others().filter_map(gate_of).unique().choose(rng) };
+        let chosen = others().filter(|&thread| gate_of(thread) == opened).choose(rng).unwrap_or(choice.usual);
         self.held.remove(&chosen);
         chosen
     }
