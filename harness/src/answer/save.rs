@@ -21,6 +21,8 @@ const RETUNING: Duration = Duration::from_secs(30);
 /// So does a plan that was chosen for a rate above the first, and is then measured below the second.
 const GOOD_RATE: f64 = 0.9;
 const POOR_RATE: f64 = 0.7;
+/// A factor stays if the rate falls without it, by so much that chance would do that this seldom.
+const CLEAR_LOSS: f64 = 0.05;
 /// A suite that could not be narrowed is a repro as it stands only if it has no more tests than this.
 const MAX_TESTS: usize = 8;
 
@@ -136,12 +138,8 @@ fn place<'m>(
                 written => written?,
             };
         let has_copies = case.file.bundle.as_ref().is_some_and(|bundle| !bundle.copied.is_empty());
-        let carry_over = |engine: &mut Engine| {
-            if has_copies && minimize::fails_by_itself(engine, &candidate, &source.candidate)? {
-                return Ok(Carried::LacksSomething);
-            }
-            minimize::carry_over(engine, candidate.clone(), source)
-        };
+        let carry_over =
+            |engine: &mut Engine| minimize::carry_over(engine, candidate.clone(), source, has_copies);
         let must_check = case.target.is_python() && source.rate.failures > 0;
         let carried = if must_check { engine.within(RETUNING, carry_over)? } else { None };
         let unchecked = Best { candidate, ..source.clone() };
@@ -210,8 +208,8 @@ fn measure(engine: &mut Engine, best: &mut Best) -> Result<Measurement, Halt> {
         && tally(&measurement).trials > 0
         && tally(&measurement).rate() < POOR_RATE
     {
-        let retuned =
-            engine.within(RETUNING, |engine| minimize::carry_over(engine, best.candidate.clone(), best))?;
+        let retuned = engine
+            .within(RETUNING, |engine| minimize::carry_over(engine, best.candidate.clone(), best, false))?;
         if let Some(Carried::Fails(retuned)) = retuned
             && retuned.candidate != best.candidate
         {
@@ -222,10 +220,11 @@ fn measure(engine: &mut Engine, best: &mut Best) -> Result<Measurement, Halt> {
     while let Some(idle) =
         measurement.needs.iter().find(|it| it.is_refuted() && best.candidate.plan.has(it.factor))
     {
-        let (whole, was_certain) = (best.candidate.plan.clone(), tally(&measurement).passes() == 0);
+        let (whole, before) = (best.candidate.plan.clone(), tally(&measurement));
         best.candidate.plan = whole.without(idle.factor);
         measurement = measure_once(engine, best)?;
-        if was_certain && tally(&measurement).passes() > 1 {
+        let after = tally(&measurement);
+        if before.passes() == 0 && after.passes() > 1 || before.chance_of_lead_over(after) < CLEAR_LOSS {
             best.candidate.plan = whole;
             return measure_once(engine, best);
         }

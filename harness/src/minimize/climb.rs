@@ -88,8 +88,9 @@ impl Minimizer {
         known: &[Plan],
         goal: f64,
     ) -> Result<bool, Halt> {
-        if self.best.example.kind() == Kind::Hang && self.is_race(engine) && !self.has_reached(goal) {
-            // The guesses for a hang are at calls, which scouting finds.
+        let is_hung = self.best.example.kind() == Kind::Hang && self.is_race(engine);
+        if (is_hung || self.best.example.busy_resource().is_some()) && !self.has_reached(goal) {
+            // The guesses for these are at calls, which scouting finds.
             engine.ensure_scouted()?;
         }
         let mut queue = VecDeque::from(self.likely_plans(engine, known));
@@ -113,6 +114,7 @@ impl Minimizer {
             return Ok(());
         }
         self.try_schedules(engine, known)?;
+        self.try_one_pause(engine)?;
         self.survey(engine)?;
         self.explore(engine, known, goal)?;
         self.has_explored = !self.has_reached(goal);

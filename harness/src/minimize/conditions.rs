@@ -1,5 +1,6 @@
 //! Leaves the fewest conditions: factors, and then the parts of each.
 
+use super::guesses;
 use super::minimizer::{Change, Minimizer};
 use crate::engine::{Engine, Halt};
 use crate::plan::site::{Call, Point};
@@ -133,11 +134,26 @@ impl Minimizer {
         self.try_first(engine, ("lengthen the pauses", Change::Conditions), vec![longer])
     }
 
+    /// For a child that inherits a descriptor. Returns whether the plan now fixes the order of the threads, and always fails.
+    fn stagger_spawns(&mut self, engine: &mut Engine) -> Result<bool, Halt> {
+        let (best, timing) = (&self.best.candidate, &self.plan().timing);
+        let close = timing.delays_at(Point::Before(Call::Close)).next();
+        let Some(close) = close.filter(|_| timing.delays_at(Point::Child).next().is_some()) else {
+            return Ok(false);
+        };
+        if timing.staggers_spawns() && self.best.is_certain() {
+            return Ok(true);
+        }
+        let ways = guesses::staggered_spawns(&close.site, &engine.domain_of(&best.variant));
+        let ways = ways.into_iter().map(|timing| best.changed(|plan| plan.timing = timing)).collect();
+        self.take_if_certain(engine, "start the threads one after another", ways)
+    }
+
     /// Pauses that only just do their work here would fall short on a busy machine. One CPU stands in
     /// for that: there a new thread waits until its creator sleeps.
     pub(super) fn harden_pauses(&mut self, engine: &mut Engine) -> Result<(), Halt> {
         const WAYS: usize = 3;
-        if self.plan().timing.delays.is_empty() || !self.is_workable() {
+        if self.stagger_spawns(engine)? || self.plan().timing.delays.is_empty() || !self.is_workable() {
             return Ok(());
         }
         self.lengthen_pauses(engine)?;

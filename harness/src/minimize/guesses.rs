@@ -108,23 +108,22 @@ fn holding(best: &Best, engine: &Engine) -> Vec<Plan> {
             (plan.timing, plan.onset) = (Timing { delays, ..Timing::default() }, onset(best, &domain))
         })
     });
-    let across_spawn =
-        closes(example, &domain).cartesian_product([HOLD_MICROS, LINGER_MICROS]).map(|(site, micros)| {
-            let timing = Timing::across_spawn((site, 1), 1, micros);
-            candidate.plan.changed(|plan| (plan.timing, plan.onset) = (timing, onset(best, &domain)))
-        });
-    let across_spawn = across_spawn.collect_vec();
-    let reordered = across_spawn.iter().flat_map(|plan| in_other_orders(plan, &domain)).collect_vec();
-    across_spawn.into_iter().chain(reordered).chain(across_fork).chain(sites.into_iter().map(hold)).collect()
+    let across_spawn = closes(example, &domain).flat_map(|site| across_spawns(site, &domain)).map(|timing| {
+        candidate.plan.changed(|plan| (plan.timing, plan.onset) = (timing, onset(best, &domain)))
+    });
+    across_spawn.chain(across_fork).chain(sites.into_iter().map(hold)).collect()
 }
 
-/// Of tests that overlap, a pause on the first visit holds the one that began first, which may not be the victim.
-fn in_other_orders(plan: &Plan, domain: &Domain) -> Vec<Plan> {
-    const SEEDS: u32 = 4;
-    let overlaps =
-        domain.suite.is_some_and(|suite| matches!(&*suite.units, [unit] if unit.most_at_once() > 1));
-    let seeds = (1..=SEEDS).filter(|_| overlaps && domain.varies(Factor::Order));
-    seeds.map(|seed| plan.changed(|plan| plan.order.shuffle = Some(seed))).collect()
+/// Of like threads, a pause on the first visit makes the first the victim. A pause on every visit makes the second.
+pub fn staggered_spawns(close: &Site, domain: &Domain) -> Vec<Timing> {
+    let holding =
+        |visit| Timing::across_spawn((close, visit), 1, LINGER_MICROS).staggered(HOLD_MICROS, domain);
+    [Some(1), None].into_iter().filter_map(holding).collect()
+}
+
+fn across_spawns(close: &Site, domain: &Domain) -> impl Iterator<Item = Timing> + use<> {
+    let plain = [HOLD_MICROS, LINGER_MICROS].map(|micros| Timing::across_spawn((close, Some(1)), 1, micros));
+    staggered_spawns(close, domain).into_iter().chain(plain)
 }
 
 /// A file or a port that is busy may be held by a child which was started just before one of these calls closed it.

@@ -9,6 +9,7 @@ mod conditions;
 mod controls;
 mod guesses;
 mod imports;
+mod lines;
 mod listing;
 mod minimizer;
 mod needs;
@@ -24,6 +25,7 @@ mod trust;
 
 pub use candidate::Candidate;
 pub use imports::log_imports;
+pub use lines::one_pause;
 pub use listing::Listing;
 pub use minimizer::{Best, Stage};
 pub use needs::{Condition, Measurement, Need, measure};
@@ -164,8 +166,22 @@ pub enum Carried {
 }
 
 /// Checks that a saved script fails about as often as `best` did, since moving a script changes its heap
-/// and more. If it does not, this looks for a plan under which it does.
-pub fn carry_over(engine: &mut Engine, saved: Candidate, best: &Best) -> Result<Carried, Halt> {
+/// and more. If it does not, this looks for a plan under which it does. `has_copies` says that it runs beside
+/// copies of some of the original's files.
+pub fn carry_over(
+    engine: &mut Engine,
+    saved: Candidate,
+    best: &Best,
+    has_copies: bool,
+) -> Result<Carried, Halt> {
+    // A script that lists a folder finds only the files that the failing run came to open. It may then fail with no
+    // conditions, where the one that it was written from passes.
+    if has_copies
+        && best.candidate.plan.has_settings()
+        && controls::broken(engine, &[Plan::default()], &saved, &best.candidate)?.is_some()
+    {
+        return Ok(Carried::LacksSomething);
+    }
     let mut minimizer = Minimizer::new(engine, saved.clone(), &best.example, best.rate);
     minimizer.bug = Bug::new(&best.example, &best.candidate);
     let glance = Batch::new(Purpose::Minimize, "try the saved files").at_most(2);
@@ -189,12 +205,6 @@ pub fn carry_over(engine: &mut Engine, saved: Candidate, best: &Best) -> Result<
     minimizer.simplify(engine)?;
     minimizer.harden_pauses(engine)?;
     minimizer.polish(engine).map(|()| Carried::Fails(minimizer.best.into()))
-}
-
-/// Whether a saved script always fails with no conditions, where the one that it was written from passes. So it
-/// goes when a script lists a folder, and the case holds only the files that the failing run came to open.
-pub fn fails_by_itself(engine: &mut Engine, saved: &Candidate, source: &Candidate) -> Result<bool, Halt> {
-    Ok(source.plan.has_settings() && controls::broken(engine, &[Plan::default()], saved, source)?.is_some())
 }
 
 /// For a finding that was too rare to confirm: a plan that shows it more often, if there is one.

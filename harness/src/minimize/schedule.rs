@@ -19,6 +19,8 @@ use std::time::Duration;
 const PATIENCE: (u64, Duration) = (20, Duration::from_millis(1500));
 /// Once it has a schedule, it looks this much longer for a shorter one, which is quicker than shrinking.
 const SECOND_WIND: (u64, Duration) = (0, Duration::from_millis(150));
+/// A few pauses give only so many different gates.
+const AIMED_RUNS: usize = 24;
 /// Most races need one switch or two.
 const FEW_SWITCHES: usize = 2;
 /// A failure that so many schedules have shown only by luck does not depend on the schedule.
@@ -39,12 +41,7 @@ impl Minimizer {
     pub(super) fn try_schedules(&mut self, engine: &mut Engine, known: &[Plan]) -> Result<(), Halt> {
         let has_timing = known.iter().any(|plan| plan.has(Factor::Timing));
         let may_be_race = self.is_racy(engine) || has_timing && engine.domain().concurrent;
-        // What shows an exit race for what it is, is a pause after the exit handlers.
-        let is_at_exit = self.best.example.threads.iter().any(Thread::is_exiting);
-        // Children run freely, so no schedule decides how long one holds a descriptor.
-        let is_beyond_reach = is_at_exit || self.best.example.busy_resource().is_some();
-        let is_wanted =
-            may_be_race && !is_beyond_reach && !self.best.is_certain() && Schedule::suits(&engine.domain());
+        let is_wanted = may_be_race && !self.best.is_certain() && self.may_be_scheduled(engine);
         if !is_wanted || std::mem::replace(&mut self.has_sought_schedule, true) {
             return Ok(());
         }
@@ -66,6 +63,55 @@ impl Minimizer {
             }
         }
         Ok(())
+    }
+
+    fn may_be_scheduled(&self, engine: &Engine) -> bool {
+        // What shows an exit race for what it is, is a pause after the exit handlers.
+        let is_at_exit = self.best.example.threads.iter().any(Thread::is_exiting);
+        // Children run freely, so no schedule decides how long one holds a descriptor.
+        !is_at_exit && self.best.example.busy_resource().is_none() && Schedule::suits(&engine.domain())
+    }
+
+    /// The pauses that are left tell where the window is, which a blind search may never find among a library's
+    /// accesses. A schedule with a switch there replays better, and has a story.
+    pub(super) fn replace_pauses(&mut self, engine: &mut Engine) -> Result<(), Halt> {
+        let best = self.best.candidate.clone();
+        let draws = std::iter::from_fn(|| Schedule::in_place_of(&best.plan.timing.delays, &mut self.rng));
+        let schedules = draws.take(AIMED_RUNS).collect_vec();
+        if schedules.is_empty() || !self.may_be_scheduled(engine) {
+            return Ok(());
+        }
+        let batch = Batch::new(Purpose::Minimize, "look for a schedule in place of the pauses");
+        let found = engine.find(
+            batch.at_most(AIMED_RUNS as u64).patience(AIMED_RUNS as u64 / 3, PATIENCE.1),
+            |number, _| {
+                let timing = Timing::of(schedules[number as usize % AIMED_RUNS].clone());
+                best.changed(|plan| plan.timing = timing).request()
+            },
+            |trial| {
+                let tried = best.with(trial.request.plan.clone());
+                pinned(&tried, trial.failures().find(|it| self.bug.is_shown_by(&tried, it))?)
+            },
+        )?;
+        let Some(found) = found else { return Ok(()) };
+        let candidate = self.cut_switches(engine, found)?;
+        self.take_if_certain(engine, "see whether that schedule fails every time", vec![candidate])?;
+        self.survey(engine)
+    }
+
+    /// Takes the first of `candidates` that fails every time, even if the best seems to do so too. Returns whether any did.
+    pub(super) fn take_if_certain(
+        &mut self,
+        engine: &mut Engine,
+        why: &'static str,
+        candidates: Vec<Candidate>,
+    ) -> Result<bool, Halt> {
+        let (test, mut candidates) = (Test::Streak(self.streak(engine)), candidates.into_iter());
+        let selection = select(engine, why, (&self.bug, test), |_| candidates.next())?;
+        let Some((_, candidate, outcomes)) = selection.accepted else { return Ok(false) };
+        self.best.rate = self.tally(&candidate, &outcomes);
+        self.adopt(candidate, &outcomes);
+        Ok(true)
     }
 
     /// The shortest of `best` and the schedules that the search finds.

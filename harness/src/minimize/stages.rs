@@ -56,7 +56,8 @@ impl Minimizer {
             this.harden_pauses(engine)
         })?;
         self.drop_onset(engine)?;
-        self.polish(engine)
+        self.polish(engine)?;
+        self.replace_pauses(engine)
     }
 
     /// Returns the text of the imports that have been opened as far as they go.

@@ -3,15 +3,17 @@
 use super::{PATIENCE, record};
 use crate::diagnose::race::Race;
 use crate::diagnose::subject::Subject;
-use crate::engine::{Batch, Engine, Halt, Purpose, Trial};
-use crate::minimize::Candidate;
+use crate::engine::{Batch, Engine, Halt, Purpose};
+use crate::minimize::{Candidate, one_pause};
 use crate::plan::Facility;
 use crate::plan::site::Point;
-use crate::plan::timing::{Delay, MAX_MICROS, Timing};
+use crate::plan::timing::{MAX_MICROS, Timing};
 use crate::triage::{Kind, Signature};
+use std::time::Duration;
 
-/// The most pauses that are each tried alone.
-const MAX_PAUSES: usize = 12;
+/// The pauses are drawn at random, so another search may find one that tells more. None begins after this time.
+const ATTEMPTS: usize = 4;
+const RETRY_TIME: Duration = Duration::from_secs(4);
 
 pub fn story(engine: &mut Engine, subject: &Subject) -> Result<Option<Race>, Halt> {
     let domain = engine.domain();
@@ -30,9 +32,26 @@ pub fn story(engine: &mut Engine, subject: &Subject) -> Result<Option<Race>, Hal
     if subject.failure.kind() == Kind::Crash || 4 * engine.pace() > PATIENCE {
         return Ok(None);
     }
-    let Some(timing) = one_pause(engine, &own, signature)? else { return Ok(None) };
-    // The subject fails without this pause, so its interpreter does switch somewhere.
-    Ok(record_under(engine, &own, signature, &timing)?.map(|race| Race { latent: false, ..race }))
+    let calm = own.changed(|plan| plan.timing = Timing::calm()).request();
+    let batch = Batch::new(Purpose::Setup, "see whether it passes with no switch").at_most(1);
+    if engine
+        .find(batch, |_, _| calm.clone(), |trial| (trial.failed() == Some(false)).then_some(()))?
+        .is_none()
+    {
+        return Ok(None);
+    }
+    let until = engine.now() + RETRY_TIME;
+    for _ in 0..ATTEMPTS {
+        if let Some(timing) = one_pause(engine, Purpose::Setup, &own, |it| it.signature.matches(signature))?
+            && let Some(race) = record_under(engine, &own, signature, &timing)?
+        {
+            // The subject fails without this pause, so its interpreter does switch somewhere.
+            return Ok(Some(Race { latent: false, ..race }));
+        } else if engine.now() > until {
+            break;
+        }
+    }
+    Ok(None)
 }
 
 /// A repro has lost the names and lines that the story should give.
@@ -63,30 +82,4 @@ fn record_under(
     let under = |timing: &Timing| own.changed(|plan| plan.timing = timing.clone()).request();
     let failing = |number| under(if number == 2 { timing } else { &slowed });
     record(engine, signature, failing, |_, _| under(&Timing::calm()))
-}
-
-/// A pause between two lines that brings the failure, when Python itself switches only between threads that wait.
-fn one_pause(engine: &mut Engine, own: &Candidate, signature: &Signature) -> Result<Option<Timing>, Halt> {
-    let under = |timing| own.changed(|plan| plan.timing = timing).request();
-    let batch = |why| Batch::new(Purpose::Setup, why);
-    let passes = |trial: Trial| (trial.failed() == Some(false)).then_some(());
-    if engine
-        .find(batch("see whether it passes with no switch").at_most(1), |_, _| under(Timing::calm()), passes)?
-        .is_none()
-    {
-        return Ok(None);
-    }
-    let mut rng = engine.new_rng();
-    let scattered = |_, engine: &Engine| under(Timing::calm_between_lines(&engine.domain(), &mut rng));
-    let pauses = |trial: Trial| Some(trial.failure_like(signature)?.fired.clone());
-    let search = batch("look for pauses between lines that bring the failure").patience(4, PATIENCE);
-    let fired: Vec<Delay> = engine.find(search, scattered, pauses)?.unwrap_or_default();
-    let alone = |number: u64, _: &Engine| {
-        under(Timing {
-            delays: vec![Delay { micros: MAX_MICROS, ..fired[number as usize].clone() }],
-            ..Timing::calm()
-        })
-    };
-    let shown = |trial: Trial| trial.shows(signature).then_some(trial.request.plan.timing);
-    engine.find(batch("try each of them alone").at_most(fired.len().min(MAX_PAUSES) as u64), alone, shown)
 }

@@ -39,12 +39,26 @@ impl Timing {
 
     /// Keeps a descriptor open until another thread has started a child, and keeps that child from calling `exec`
     /// for longer still. `close` is a site of that call.
-    pub fn across_spawn((close, visit): (&Site, u32), child: u32, micros: u32) -> Self {
+    pub fn across_spawn((close, visit): (&Site, Option<u32>), child: u32, micros: u32) -> Self {
         let child = Delay { site: Site::child(), visit: Some(child), micros: (3 * micros).min(MAX_MICROS) };
-        Self {
-            delays: vec![Delay { site: close.clone(), visit: Some(visit), micros }, child],
-            ..Self::default()
-        }
+        Self { delays: vec![Delay { site: close.clone(), visit, micros }, child], ..Self::default() }
+    }
+
+    /// Starts like threads one after another, so that they reach each site in the order of their creation. Visits
+    /// are counted for all of them together, and would otherwise fall to whichever is quicker.
+    pub fn staggered(mut self, micros: u32, domain: &Domain) -> Option<Self> {
+        let creations =
+            domain.known.sites.iter().filter(|(site, _)| site.point == Point::After(Call::ThreadCreate));
+        let (site, _) = creations.filter(|(_, seen)| seen.visits > 1).min_by_key(|(_, seen)| seen.visits)?;
+        self.delays.push(Delay { site: site.clone(), visit: None, micros });
+        Some(self)
+    }
+
+    /// Whether it holds a child, in threads that it starts one after another. No schedule can order those, and a few
+    /// runs seldom show that their order is left to chance without that.
+    pub fn staggers_spawns(&self) -> bool {
+        self.delays_at(Point::Child).next().is_some()
+            && self.delays_at(Point::After(Call::ThreadCreate)).any(|delay| delay.visit.is_none())
     }
 
     /// Changes one pause, or adds another.
@@ -150,7 +164,7 @@ impl Timing {
             }
             Strategy::Spawn => {
                 let (site, seen) = pick(&closes, rng);
-                let close = (site, pick(&[1, log_uniform(1, seen.visits, rng)], rng));
+                let close = (site, Some(pick(&[1, log_uniform(1, seen.visits, rng)], rng)));
                 return Self::across_spawn(close, log_uniform(1, 3, rng), log_uniform(2000, 30_000, rng));
             }
             Strategy::Scatter => timing.calls = Some(Scatter::sample(calls.len().max(10), domain, rng)),

@@ -263,6 +263,10 @@ impl Definition for TimingFactor {
             );
             chunk /= 2;
         }
+        plans.retain(|it| {
+            let holds_child = it.timing.delays_at(Point::Child).next().is_some();
+            !holds_child || it.timing.staggers_spawns() == plan.timing.staggers_spawns()
+        });
         plans.push(less(&|timing| timing.one_cpu = false));
         plans.push(less(&|timing| timing.switch_micros = None));
         plans
