@@ -4,12 +4,15 @@
 `sctbench` hunts the small programs of SCTBench (GitHub mc-imperial/sctbench), whose clone it is given.
 `peers` runs Go's `stress` and a ThreadSanitizer build on the same programs.
 `replays` shrinks each race specimen, and replays its case on an idle machine and on a busy one.
+`sooner` sets the time to each specimen's first failure beside that of an earlier build.
+`twins` hunts the fixed twins and the correct specimens, and counts the trials that had a schedule.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import json
 import os
 import statistics
 import subprocess
@@ -17,7 +20,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import tomllib
 from peers import HANG_SECONDS, Bench
@@ -51,11 +56,17 @@ def build(sources: list[Path], program: Path, *flags: str) -> Path:
     return program
 
 
-def first_failure(bench: Bench, program: Path, seed: int, seconds: float) -> float | None:
+def hunt_until_failure(
+    bench: Bench, folder: Path, target: list[str], seed: int, seconds: float
+) -> float | None:
     """The seconds from launch to exit, if a failure was confirmed."""
     flags = [f"--seed={seed}", f"--time={seconds}", "--max-failures=1", "--no-shrink"]
-    summary, elapsed = bench.ours(bench.scratch, "run", *flags, "--", str(program))
+    summary, elapsed = bench.ours(folder, "run", *flags, *target)
     return elapsed if any(finding["confirmed"] for finding in summary["findings"]) else None
+
+
+def first_failure(bench: Bench, program: Path, seed: int, seconds: float) -> float | None:
+    return hunt_until_failure(bench, bench.scratch, ["--", str(program)], seed, seconds)
 
 
 def first_report(program: Path, seconds: float) -> tuple[float, str] | None:
@@ -122,16 +133,58 @@ def busy_machine() -> Iterator[None]:
             loop.wait()
 
 
+def built_specimens(bench: Bench, wanted: list[str]) -> dict[str, dict[str, Any]]:
+    """Builds the specimens that are named, or whose group is, and returns what is expected of each."""
+    files = sorted(ROOT.glob("targets/*/expect.toml"))
+    every = {it.parent.name: tomllib.loads(it.read_text()) for it in files}
+    if unknown := set(wanted) - set(every) - {it["group"] for it in every.values()}:
+        sys.exit(f"no specimen or group is named {', '.join(sorted(unknown))}")
+    chosen = {name: it for name, it in every.items() if name in wanted or it["group"] in wanted}
+    subprocess.run(["make", "-s", "-C", ROOT / "targets", f"OUT={bench.scratch}", *chosen], check=True)
+    return chosen
+
+
+def sooner(bench: Bench, options: argparse.Namespace) -> None:
+    builds, ratios = [replace(bench, stressrun=options.before.resolve()), bench], []
+    print("| Specimen | Before, s | Now, s | Ratio | Missed before | Missed now |\n|---|--:|--:|--:|--:|--:|")
+    for name, expected in built_specimens(bench, options.names or ["basic", "heap", "race"]).items():
+        folder = bench.scratch / "buggy" / name
+        # The builds take turns, so that a change in the machine's load falls on both.
+        rounds = [
+            [hunt_until_failure(it, folder, expected["args"], seed + 1, options.seconds) for it in builds]
+            for seed in range(options.seeds)
+        ]
+        before, now = (
+            statistics.geometric_mean(it or options.seconds for it in side) for side in zip(*rounds)
+        )
+        missed = " | ".join(str(side.count(None)) for side in zip(*rounds))
+        print(f"| `{name}` | {before:.2f} | {now:.2f} | {now / before:.2f} | {missed} |", flush=True)
+        ratios.append(now / before)
+    print(f"\nGeometric mean of {len(ratios)} ratios: {statistics.geometric_mean(ratios):.2f}")
+
+
+def twins(bench: Bench, options: argparse.Namespace) -> None:
+    print("| Specimen | Trials | With a schedule | Findings |\n|---|--:|--:|--:|")
+    alarms = 0
+    for name, expected in built_specimens(bench, options.names or ["basic", "race", "correct"]).items():
+        folder = bench.scratch / "fixed" / name
+        flags = ["--vary=timing", f"--time={options.seconds}", "--no-shrink", "--out=run"]
+        summary = bench.ours(folder, "run", *flags, *expected["args"])[0]
+        with open(folder / "run/trials.jsonl", encoding="utf-8") as log:
+            scheduled = sum("schedule" in json.loads(line)["plan"].get("timing", {}) for line in log)
+        titles = [finding["title"] for finding in summary["findings"]]
+        print(f"| `{name}` | {summary['trials']:,} | {scheduled:,} | {', '.join(titles) or 0} |", flush=True)
+        alarms += len(titles)
+    if alarms:
+        sys.exit(f"correct programs gave {alarms} findings")
+
+
 def replays(bench: Bench, options: argparse.Namespace) -> None:
-    expected = {
-        it.parent.name: tomllib.loads(it.read_text()) for it in sorted(ROOT.glob("targets/*/expect.toml"))
-    }
-    names = options.names or [name for name, specimen in expected.items() if specimen["group"] == "race"]
-    subprocess.run(["make", "-s", "-C", ROOT / "targets", f"OUT={bench.scratch}", *names], check=True)
+    expected = built_specimens(bench, options.names or ["race"])
     print(
         "| Specimen | Answer, s | Case | Sides named | Replays, idle | Replays, busy |\n|---|--:|---|---|--:|--:|"
     )
-    for name in names:
+    for name in expected:
         folder = bench.scratch / "buggy" / name
         summary, elapsed = bench.ours(folder, "run", "--seed=1", *expected[name]["args"])
         finding = next((it for it in summary["findings"] if it["minimal"]), None)
@@ -161,12 +214,14 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=10, help="for each hunt")
     parser.add_argument("--seeds", type=int, default=10)
     commands = parser.add_subparsers(required=True)
-    for measure in (sctbench, peers, replays):
+    for measure in (sctbench, peers, replays, sooner, twins):
         command = commands.add_parser(measure.__name__)
         command.set_defaults(measure=measure)
-        if measure is not replays:
+        if measure is sooner:
+            command.add_argument("before", type=Path, help="the earlier build")
+        if measure in (sctbench, peers):
             command.add_argument("clone", type=Path)
-        command.add_argument("names", nargs="*", help="all by default")
+        command.add_argument("names", nargs="*", help="programs, specimens or groups of specimens")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         jobs = len(os.sched_getaffinity(0))
