@@ -6,8 +6,8 @@
 use super::candidate::Candidate;
 use super::minimizer::Minimizer;
 use crate::engine::{Batch, Engine, Halt, Purpose, Trial};
-use crate::plan::Plan;
 use crate::plan::timing::{Delay, MAX_MICROS, Timing};
+use crate::plan::{Factor, Plan};
 use crate::triage::{Failure, Kind};
 use std::time::Duration;
 
@@ -50,7 +50,8 @@ impl Minimizer {
             && domain.can.pause_lines
             && domain.concurrent
             && self.best.example.kind() == Kind::Exception
-            && self.is_race(engine)
+            && domain.varies(Factor::Timing)
+            && self.is_racy(engine)
             && self.fails_as_written(engine)
             && 4 * engine.pace() < PATIENCE.1;
         let onset = super::guesses::onset(&self.best, &domain);
