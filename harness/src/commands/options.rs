@@ -112,7 +112,10 @@ pub(super) fn screen(engine: &mut Engine, case: &Case, variant: &Arc<Variant>) -
             "its plan needs {}, which is not installed",
             allocator.library()
         )));
-    } else if !can.trace && case.target.obstacle.is_none() && plan.timing.needs_tracer() {
+    } else if !can.trace
+        && case.target.obstacle.is_none()
+        && (plan.timing.needs_tracer() || plan.timing.one_cpu)
+    {
         return Err(Halt::CannotRun("its plan needs ptrace, which is refused here".into()));
     } else if !can.preload
         && case.target.obstacle.is_none()

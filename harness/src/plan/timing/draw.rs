@@ -80,7 +80,10 @@ impl Timing {
                 self.delays.iter_mut().for_each(|delay| delay.micros = (delay.micros * 3).min(MAX_MICROS))
             }
             2 => delay.visit = pick(&[None, Some(1), delay.visit.map(|visit| visit + 1)], rng),
-            3 => (self.one_cpu, self.switch_micros) = (!self.one_cpu, other.switch_micros),
+            3 => {
+                (self.one_cpu, self.switch_micros) =
+                    (!self.one_cpu && !domain.can.is_portable, other.switch_micros)
+            }
             // A second pause elsewhere often settles an ordering that the first leaves to chance.
             _ => {
                 self.delays.extend(other.delays.into_iter().take(2));
@@ -103,7 +106,7 @@ impl Timing {
     fn sample_pauses(tests: &[usize], domain: &Domain, rng: &mut Rng) -> Self {
         let script = domain.has_agent();
         let mut timing = Self {
-            one_cpu: rng.random_bool(0.15),
+            one_cpu: rng.random_bool(0.15) && !domain.can.is_portable,
             switch_micros: (script && rng.random_bool(0.3)).then(|| log_uniform(1, 1000, rng)),
             ..Self::default()
         };

@@ -127,8 +127,9 @@ impl Scheduler {
             self.is_distorted |= thread.overslept > LONGEST_HOLD;
         }
         // While this thread is held another may take the signal that woke it, and then nothing undoes the wakeup.
+        // A signal also ends a transfer that has not been seen to wait, or that a reader has just woken.
         self.wakeups.1 |= result == -i64::from(libc::EINTR)
-            || call == SystemCall::Other && has_waited && wakeups::may_be_cut_short(thread.tid);
+            || call == SystemCall::Other && result > 0 && wakeups::may_be_cut_short(thread.tid);
         let most = if let SystemCall::Wake { .. } = call { result.max(0) as usize } else { usize::MAX };
         self.rouse(call, most);
         if self.has_turn(number) {
