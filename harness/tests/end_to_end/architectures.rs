@@ -1,6 +1,6 @@
 //! What is particular to an architecture, and cases that travel between them.
 
-use crate::support::{BINARY, IS_ARM, Sandbox, items, repository, text};
+use crate::support::{IS_ARM, Sandbox, items, text};
 
 #[test]
 fn a_case_from_the_other_architecture_runs_and_says_what_is_lost() {
@@ -54,13 +54,4 @@ fn a_race_between_atomic_operations_is_told() {
             sandbox.hunt("--vary timing --time 4m --max-failures 1 --", &["./main"]).exits(1).json();
         assert_eq!(summary["findings"][0]["race"]["variable"], "left", "{flag}: {summary:#}");
     }
-}
-
-#[test]
-#[ignore = "the tests of causes cover it on the machine that builds them"]
-fn the_demo_gives_its_answer() {
-    let sandbox = Sandbox::new();
-    let mut demo = sandbox.command(repository().join("demo"), &["--max-failures", "1"]);
-    let shown = crate::support::Ran::from(demo.env("STRESSRUN", BINARY).output().unwrap()).exits(0).stdout;
-    assert!(shown.contains("wire::defaults") && shown.contains("smallest repro"), "{shown}");
 }
