@@ -82,7 +82,7 @@ impl Reader {
         let path =
             self.links.modules.is_empty().then(on_path).flatten().unwrap_or_else(|| folder.join(loaded_as));
         let path = path.canonicalize().unwrap_or(path);
-        let library = Library::open(&path).filter(|_| !crate::exec::is_preloaded(loaded_as.as_ref()));
+        let library = Library::open(&path).filter(|_| !crate::exec::is_preloaded(loaded_as));
         self.by_name.insert(loaded_as.into(), self.links.modules.len());
         self.links.modules.push(Module {
             loaded_as: loaded_as.into(),

@@ -32,7 +32,7 @@ pub struct PythonThread {
 
 impl PythonThread {
     pub fn has_thread_pointer(&self, pointer: u64) -> bool {
-        pointer.wrapping_sub(self.pthread) <= Native::DESCRIPTOR_DEPTH
+        (pointer.saturating_sub(Native::DESCRIPTOR_DEPTH)..=pointer).contains(&self.pthread)
     }
 }
 
