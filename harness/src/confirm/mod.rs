@@ -18,8 +18,9 @@ pub use screen::Screen;
 
 use crate::engine::{Allowance, Batch, Company, Engine, Halt, Lesson, Purpose};
 use crate::exec::{Request, Use};
-use crate::findings::{Artefact, Finding, Status, Witness};
+use crate::findings::{Artefact, Finding, Status, Windows, Witness};
 use crate::plan::Plan;
+use crate::plan::timing::Timing;
 use crate::target::Target;
 use crate::triage::{Failure, Kind};
 use std::time::Duration;
@@ -173,6 +174,8 @@ fn alone(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Al
         return Ok(found);
     } else if let Some(found) = without_other_tests(engine, finding, scene)? {
         return Ok(found);
+    } else if let Some(found) = through_windows(engine, finding, scene)? {
+        return Ok(found);
     } else if !finding.seen_alone && overlap::shows_among_forks(engine, finding, scene)? {
         return Ok(Alone::Collides);
     }
@@ -192,6 +195,20 @@ fn without_other_tests(
     let Some(test) = finding.example.test else { return Ok(None) };
     let plans = finding.plans().iter().map(|plan| plan.for_test_alone(test)).collect();
     repeat(engine, finding, scene, plans, scene.batch("repeat the failure with no other test", 1))
+}
+
+/// A race that pauses have shown once may be rare under those, and certain under a schedule that is aimed at its crash.
+fn through_windows(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Option<Alone>, Halt> {
+    const RUNS: u64 = 32;
+    let (windows, mut rng) = (Windows::of(&finding.example, engine), engine.new_rng());
+    let aimed = |(number, plan)| Some(Plan { timing: Timing::of(windows.draw(number, &mut rng)?), ..plan });
+    let plans: Vec<_> =
+        finding.plans().into_iter().cycle().take(RUNS as usize).enumerate().filter_map(aimed).collect();
+    if plans.is_empty() {
+        return Ok(None);
+    }
+    let batch = scene.batch("hold a thread just before the crash, with nothing else alive", RUNS / 2);
+    repeat(engine, finding, scene, plans, batch.at_most(RUNS))
 }
 
 fn repeat(

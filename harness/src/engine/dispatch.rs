@@ -225,7 +225,7 @@ impl Engine<'_> {
         self.remember_ending(trial);
         self.learn_of_tests(trial);
         if request.plan.timing.schedule.is_some() && outcome.end != End::Void(Void::Cancelled) {
-            self.learn_of_schedules(outcome.outran_scheduler);
+            self.learn_of_schedules(outcome);
         }
         if outcome.own_allocator && std::mem::take(&mut self.can.replace_allocator) {
             self.note(
@@ -254,9 +254,10 @@ impl Engine<'_> {
         }
     }
 
-    fn learn_of_schedules(&mut self, was_outrun: bool) {
+    fn learn_of_schedules(&mut self, outcome: &Outcome) {
         let known = &mut self.known.schedules;
-        *if was_outrun { &mut known.outrun } else { &mut known.kept } += 1;
+        *if outcome.outran_scheduler { &mut known.outrun } else { &mut known.kept } += 1;
+        outcome.course.iter().for_each(|course| known.leads.add(course));
         if known.is_hopeless() {
             self.note(
                 "running one thread at a time slows the target down too much, so timing was varied by pauses",

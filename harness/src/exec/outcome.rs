@@ -4,7 +4,7 @@ use super::inspect::{Frame, PythonFrame};
 use super::trace::Trace;
 use crate::plan::gc::Collection;
 use crate::plan::site::{SeenSite, Site};
-use crate::plan::timing::{Delay, Switch};
+use crate::plan::timing::{Course, Delay, Switch};
 use crate::plan::{Facility, is_default};
 use crate::target::suite::TestRun;
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,9 @@ pub struct Outcome {
     /// The switches that the scheduler made, unless the trial passed or they were too many.
     #[serde(skip_serializing_if = "is_default")]
     pub switches: Option<Vec<Switch>>,
+    /// What a guided search among schedules did.
+    #[serde(skip_serializing_if = "is_default")]
+    pub course: Option<Course>,
     /// The collections that the agent made. Left out when the trial passed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub collections: Vec<Collection>,

@@ -1,8 +1,10 @@
 //! Sorts failures into findings by their signatures.
 
 mod finding;
+mod windows;
 
 pub use finding::{Artefact, Finding, Status, Witness};
+pub use windows::{Windows, may_be_scheduled};
 
 use crate::engine::Trial;
 use crate::triage::{Failure, Signature};

@@ -9,7 +9,6 @@ use crate::plan::alloc::Alloc;
 use crate::plan::site::{Call, Point, Role, Site};
 use crate::plan::timing::{Delay, MAX_MICROS, Timing};
 use crate::plan::{Domain, Facility, Factor, Plan};
-use crate::target::Script;
 use crate::triage::{Failure, Kind};
 use itertools::Itertools;
 
@@ -80,8 +79,8 @@ fn holding(best: &Best, engine: &Engine) -> Vec<Plan> {
     let threads = example.threads.iter().take(if example.kind() == Kind::Hang { FRAMES } else { 1 });
     let native = threads.filter(|thread| thread.python.is_empty()).flat_map(|it| native_sites(it, &domain));
     let in_native_thread = example.threads.first().is_some_and(|thread| thread.python.is_empty());
-    let is_free_threaded = candidate.target().as_script().is_some_and(Script::is_free_threaded);
-    let is_in_interpreter = is_free_threaded && example.kind() == Kind::Crash && domain.can.trace;
+    let is_in_interpreter =
+        candidate.target().is_free_threaded() && example.kind() == Kind::Crash && domain.can.trace;
     let interpreted =
         example.threads.first().filter(|_| is_in_interpreter).into_iter().flat_map(interpreter_sites);
     let sites = native.chain(interpreted).chain(lines.filter(|_| !in_native_thread)).collect_vec();

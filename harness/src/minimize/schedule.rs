@@ -6,7 +6,7 @@ use super::candidate::Candidate;
 use super::minimizer::Minimizer;
 use super::select::{Test, select};
 use crate::engine::{Batch, Engine, Halt, Purpose};
-use crate::exec::Thread;
+use crate::findings::{Windows, may_be_scheduled};
 use crate::plan::timing::{Schedule, Timing};
 use crate::plan::{Factor, Plan};
 use crate::triage::Failure;
@@ -19,6 +19,8 @@ use std::time::Duration;
 const PATIENCE: (u64, Duration) = (20, Duration::from_millis(1500));
 /// Once it has a schedule, it looks this much longer for a shorter one, which is quicker than shrinking.
 const SECOND_WIND: (u64, Duration) = (0, Duration::from_millis(150));
+/// One in so many of a search's runs is aimed at the place of a crash.
+const AIMED_EVERY: u64 = 3;
 /// A few pauses give only so many different gates.
 const AIMED_RUNS: usize = 24;
 /// Most races need one switch or two.
@@ -41,7 +43,8 @@ impl Minimizer {
     pub(super) fn try_schedules(&mut self, engine: &mut Engine, known: &[Plan]) -> Result<(), Halt> {
         let has_timing = known.iter().any(|plan| plan.has(Factor::Timing));
         let may_be_race = self.is_racy(engine) || has_timing && engine.domain().concurrent;
-        let is_wanted = may_be_race && !self.best.is_certain() && self.may_be_scheduled(engine);
+        let is_wanted =
+            may_be_race && !self.best.is_certain() && may_be_scheduled(&self.best.example, engine);
         if !is_wanted || std::mem::replace(&mut self.has_sought_schedule, true) {
             return Ok(());
         }
@@ -65,20 +68,13 @@ impl Minimizer {
         Ok(())
     }
 
-    fn may_be_scheduled(&self, engine: &Engine) -> bool {
-        // What shows an exit race for what it is, is a pause after the exit handlers.
-        let is_at_exit = self.best.example.threads.iter().any(Thread::is_exiting);
-        // Children run freely, so no schedule decides how long one holds a descriptor.
-        !is_at_exit && self.best.example.busy_resource().is_none() && Schedule::suits(&engine.domain())
-    }
-
     /// The pauses that are left tell where the window is, which a blind search may never find among a library's
     /// accesses. A schedule with a switch there replays better, and has a story.
     pub(super) fn replace_pauses(&mut self, engine: &mut Engine) -> Result<(), Halt> {
         let best = self.best.candidate.clone();
         let draws = std::iter::from_fn(|| Schedule::in_place_of(&best.plan.timing.delays, &mut self.rng));
         let schedules = draws.take(AIMED_RUNS).collect_vec();
-        if schedules.is_empty() || !self.may_be_scheduled(engine) {
+        if schedules.is_empty() || !may_be_scheduled(&self.best.example, engine) {
             return Ok(());
         }
         let batch = Batch::new(Purpose::Minimize, "look for a schedule in place of the pauses");
@@ -125,17 +121,23 @@ impl Minimizer {
         // A race may do visible harm only with another factor, such as a heap that spoils freed blocks.
         let bases = [first.with_only(Factor::Order), first].into_iter().dedup().collect_vec();
         let base = self.best.candidate.clone();
+        let (windows, can_search) =
+            (Windows::of(&self.best.example, engine), Schedule::is_possible(&engine.domain()));
         for (least, time) in [PATIENCE, SECOND_WIND].into_iter().skip(best.is_some().into()) {
             let is_first = best.is_none();
             let is_short = best.as_ref().is_some_and(|best| switches(best) <= FEW_SWITCHES);
-            if is_short || is_first && least == 0 || !Schedule::is_possible(&engine.domain()) {
+            if is_short || is_first && least == 0 || !can_search && windows.is_empty() {
                 break;
             }
             engine.series(
                 Batch::new(Purpose::Minimize, "look for a schedule that fails").patience(least, time),
                 |number, engine| {
                     let plan = &bases[number as usize % bases.len()];
-                    let schedule = Schedule::sample(&plan.cut.tests, &engine.domain(), &mut self.rng);
+                    let (rng, every) = (&mut self.rng, if can_search { AIMED_EVERY } else { 1 });
+                    let aimed =
+                        (number % every == 0).then(|| windows.draw((number / every) as usize, rng)).flatten();
+                    let schedule =
+                        aimed.unwrap_or_else(|| Schedule::sample(&plan.cut.tests, &engine.domain(), rng));
                     base.with(plan.changed(|plan| plan.timing = Timing::of(schedule))).request()
                 },
                 |_, trial| {

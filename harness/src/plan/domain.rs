@@ -7,7 +7,7 @@ use super::knowledge::{Facility, Knowledge};
 use super::site::Site;
 use super::{Factor, Plan};
 use crate::target::suite::Suite;
-use crate::target::{Program, Script, Step, StepKind, Target};
+use crate::target::{Program, Step, StepKind, Target};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,13 +47,8 @@ impl<'a> Domain<'a> {
             Program::Command { .. } | Program::Suite(_) => Family::Command,
             Program::Libraries(_) => Family::Libraries,
         };
-        let python_takes_malloc = can.python_malloc
-            && family != Family::Libraries
-            && !target.as_script().is_some_and(Script::is_free_threaded)
-            && !target
-                .as_suite()
-                .and_then(|suite| suite.python.as_ref())
-                .is_some_and(|it| it.is_free_threaded());
+        let python_takes_malloc =
+            can.python_malloc && family != Family::Libraries && !target.is_free_threaded();
         Self {
             family,
             python_takes_malloc,

@@ -3,6 +3,7 @@
 use super::Rng;
 use super::capabilities::Allocator;
 use super::site::{SeenSite, Site};
+use super::timing::Leads;
 use rand::seq::IndexedRandom;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -49,20 +50,21 @@ pub enum Facility {
 }
 
 /// How the target has taken to the scheduler.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ScheduleKnowledge {
     pub kept: u32,
     /// The trials that were too long for their schedule, or too much ruled by the clock.
     pub outrun: u32,
+    pub leads: Leads,
 }
 
 impl ScheduleKnowledge {
     /// From 0 to 1. It falls quickly, since a trial that outruns its schedule is slow and proves nothing.
-    pub fn fitness(self) -> f64 {
+    pub fn fitness(&self) -> f64 {
         (f64::from(self.kept + 1) / f64::from(self.kept + self.outrun + 1)).powi(2)
     }
 
-    pub fn is_hopeless(self) -> bool {
+    pub fn is_hopeless(&self) -> bool {
         self.outrun >= 4 && self.fitness() < 0.1
     }
 }

@@ -287,6 +287,13 @@ impl Target {
         self.as_script().is_some() || self.as_suite().is_some_and(|suite| suite.python.is_some())
     }
 
+    /// Whether it is Python, in a build that has no GIL.
+    pub fn is_free_threaded(&self) -> bool {
+        let suite = self.as_suite().and_then(|suite| suite.python.as_ref());
+        self.as_script().is_some_and(Script::is_free_threaded)
+            || suite.is_some_and(|it| it.is_free_threaded())
+    }
+
     /// Of a script's requirements and statements, whatever its comments and its path. Or of a suite's tests.
     pub fn digest(&self) -> String {
         let header = self.as_script().map(|script| script.header.as_str());

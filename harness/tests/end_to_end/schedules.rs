@@ -83,6 +83,40 @@ fn a_race_in_the_first_call_of_a_lazily_bound_function_is_told_with_both_callers
     }
 }
 
+/// The recursion uses up a survey's steps, so only the crash itself tells where the window is.
+const FAR_IN: &str = "
+#include <pthread.h>
+#include <unistd.h>
+static int value, *volatile shared = &value;
+static int prelude(int depth) { return depth ? prelude(depth - 1) + prelude(depth - 1) : 0; }
+static void *work(void *unused) {
+    prelude(16);
+    while (shared) *shared += 1;
+    return unused;
+}
+int main(void) {
+    pthread_t worker;
+    pthread_create(&worker, 0, work, 0);
+    usleep(3000);
+    shared = 0;
+    return pthread_join(worker, 0);
+}";
+
+#[test]
+fn a_window_that_no_survey_reaches_is_found_from_the_crash() {
+    let sandbox = Sandbox::new().with_program(FAR_IN);
+    let summary = sandbox.hunt(UNTIL_FOUND, &["--", "./main"]).exits(1).json();
+    assert_eq!(summary["findings"][0]["race"]["variable"], "shared", "{summary:#}");
+}
+
+#[test]
+fn a_long_hunt_turns_to_guided_searches_and_a_correct_program_passes_them() {
+    let specimen = Specimen::new("lost_increment", Twin::Fixed);
+    specimen.hunt("--vary timing --iters 1200 --out run").exits(0);
+    let log = specimen.sandbox.read("run/trials.jsonl");
+    assert!(log.lines().any(|line| line.contains("\"guided\"") && line.contains("\"switches\"")));
+}
+
 #[test]
 fn threads_that_spin_poll_block_fork_and_take_signals_pass() {
     let specimen = Specimen::new("unruly_threads", Twin::Fixed);

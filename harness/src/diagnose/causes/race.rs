@@ -5,6 +5,7 @@ use crate::diagnose::experiment::Claim;
 use crate::diagnose::phrases::{listed, place, thread_name, whereabouts};
 use crate::diagnose::{Cause, CauseKind, Inquiry};
 use crate::engine::Halt;
+use crate::exec::Thread;
 use crate::plan::timing::Timing;
 use crate::plan::{Facility, Factor};
 use crate::triage::Kind;
@@ -31,6 +32,11 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
     if !has_threads && !has_tasks {
         return Ok(None);
     }
+    // A schedule numbers threads in its own way, and the kernel's ID beside those numbers would mislead.
+    let thread_name = |thread: &Thread| match subject.plan().timing.schedule {
+        Some(_) if thread.id != thread.process => "a spawned thread".into(),
+        _ => thread_name(thread),
+    };
     let victim = match failure.threads.first() {
         _ if failure.kind() == Kind::Hang => "the program hangs".into(),
         // A traceback does not say which thread it is of.

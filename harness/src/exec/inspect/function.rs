@@ -1,7 +1,7 @@
 //! A function of a file, described so that it can be recognized in another build.
 
 use super::Library;
-use crate::arch::{Decode, Flow, Instruction};
+use crate::arch::{Decode, Flow, Instruction, Registers};
 use sha2::{Digest, Sha256};
 use std::ops::Range;
 
@@ -28,6 +28,18 @@ impl Library {
             own.filter(|it| it.flow() == Flow::Call).map(|it| it.address())
         });
         calls.collect()
+    }
+
+    /// Where the instruction ends that begins at `address`.
+    pub fn instruction_end(&self, address: u64) -> Option<u64> {
+        Some(Instruction::first(self.bytes_from(address)?, address)?.end())
+    }
+
+    /// The same for each instruction in this code that has an operand in memory.
+    pub fn access_ends(&self, code: Range<u64>) -> Vec<u64> {
+        let all = Instruction::all(self.bytes_from(code.start).unwrap_or_default(), code.start);
+        let inside = all.take_while(|it| it.is_valid() && it.end() < code.end);
+        inside.filter(|it| !it.operands(&Registers::default()).is_empty()).map(|it| it.end()).collect()
     }
 
     /// Static functions of different source files may share a name.

@@ -94,6 +94,9 @@ impl Timing {
 
     /// `tests` are those that the trial runs, if it runs only some of a suite.
     pub(super) fn sample(tests: &[usize], domain: &Domain, rng: &mut Rng) -> Self {
+        if let Some(schedule) = Schedule::maybe_guided(domain, rng) {
+            return Self::of(schedule);
+        }
         // The first tests of a suite would use up a schedule's points.
         let is_whole_suite = tests.is_empty() && domain.suite.is_some_and(|suite| suite.tests.len() > 1);
         let share = if is_whole_suite { 0.1 } else { 0.5 } * domain.known.schedules.fitness();

@@ -5,10 +5,12 @@
 //! schedule, and never both.
 
 mod draw;
+mod leads;
 mod recast;
 mod schedule;
 mod search;
 
+pub use leads::{Course, Leads};
 pub use recast::{Aim, Aims, Precision};
 #[cfg(test)]
 pub use schedule::Search;

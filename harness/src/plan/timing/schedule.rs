@@ -47,6 +47,8 @@ pub enum Strategy {
     Pct { changes: u32, points: u32 },
     /// Partial-order sampling: a random priority for each event (Yuan et al., 2018).
     Pos,
+    /// Follows the listed switches for so many choices, and goes on as `Pos`. See [`super::Leads`].
+    Guided { after: u32 },
     /// Holds each thread that gets to one of these for as long as any other can run. A visit of 0 stands for all.
     Gates(Vec<Moment>),
 }
@@ -147,11 +149,12 @@ impl Schedule {
     /// a timeout, so the clock and not the scheduler would decide their order.
     pub fn suits(domain: &Domain) -> bool {
         let has_python = domain.known.sites.keys().any(|site| site.module.contains("python"));
-        domain.family == Family::Command
-            && domain.can.trace
-            && domain.varies(Factor::Timing)
-            && !has_python
-            && !domain.known.schedules.is_hopeless()
+        domain.family == Family::Command && !has_python && Self::is_allowed(domain)
+    }
+
+    /// The same, for a target that is known to have no such lock.
+    pub fn is_allowed(domain: &Domain) -> bool {
+        domain.can.trace && domain.varies(Factor::Timing) && !domain.known.schedules.is_hopeless()
     }
 
     /// Whether it is also known to start threads.
@@ -159,6 +162,10 @@ impl Schedule {
         let is_sign =
             |site: &Site| matches!(site.point, Point::After(Call::ThreadCreate) | Point::Instruction);
         Self::suits(domain) && domain.known.sites.keys().any(is_sign)
+    }
+
+    pub fn is_guided(&self) -> bool {
+        self.search.as_ref().is_some_and(|search| matches!(search.strategy, Strategy::Guided { .. }))
     }
 
     /// The same, with a point at every call and at the accesses that `tests` may reach.

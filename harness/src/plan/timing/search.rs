@@ -3,7 +3,7 @@
 //! The weights were tuned on the race specimens and on SCTBench, on two cores.
 
 use super::Delay;
-use super::schedule::{self, MAX_ACCESSES, Moment, Schedule, Search, Strategy};
+use super::schedule::{self, MAX_ACCESSES, Moment, Schedule, Search, Strategy, Switch};
 use crate::control::MAX_TRAPS;
 use crate::plan::site::{Call, Point, Role, SeenSite, Site};
 use crate::plan::{Domain, Rng, log_uniform, pick};
@@ -16,6 +16,9 @@ const FEW_ACCESSES: u32 = 16;
 /// Fewer than this are mostly reference counts.
 const FEW_ATOMICS: usize = 6;
 const MAX_GATES: usize = 12;
+/// Blind searches find most races within so many schedules. By then guided ones have half of their final share.
+const BLIND_SCHEDULES: f64 = 400.0;
+const MOST_GUIDED: f64 = 0.7;
 
 type Known<'a> = (&'a Site, &'a SeenSite);
 
@@ -69,6 +72,41 @@ impl Schedule {
             accesses: is_dense.then(|| schedule::accesses(accesses.iter().map(|(site, _)| *site))),
             switches: Vec::new(),
         }
+    }
+
+    /// A search that follows a lead. These get likelier as a hunt goes on, and until then this mostly returns nothing.
+    ///
+    /// It stops at every point, and so suits a program that has few. The leads of one test would mean nothing in another.
+    pub(super) fn maybe_guided(domain: &Domain, rng: &mut Rng) -> Option<Self> {
+        let known = domain.known;
+        let accesses = known.sites.iter().filter(|(site, _)| site.point == Point::Instruction);
+        let visits: u32 = accesses.map(|(_, seen)| seen.visits.min(MAX_TRAPS)).sum();
+        let progress = (f64::from(known.schedules.kept) / BLIND_SCHEDULES).powi(2);
+        let share = MOST_GUIDED * progress / (1.0 + progress) / (1.0 + (f64::from(visits) / 500.0).powi(2));
+        let is_possible = domain.suite.is_none() && visits > 0 && Self::is_possible(domain);
+        (is_possible && rng.random_bool(share * known.schedules.fitness())).then(|| {
+            let (after, switches) = known.schedules.leads.draw(rng);
+            let search = Some(Search { seed: rng.random(), strategy: Strategy::Guided { after } });
+            Self { search, switches, accesses: None }.with_all_points(&[], domain)
+        })
+    }
+
+    /// Holds one thread just before the instruction of `site`, while the others run.
+    pub fn holding(site: &Site, thread: u32, visit: u32) -> Self {
+        let thread = if site.thread == Role::Main { 0 } else { thread };
+        let at = Moment::Access { visit, site: site.clone() };
+        Self::default().listing(vec![Switch { thread, to: thread + 1, at }])
+    }
+
+    /// The same for any of so many spawned threads and any early visit, or else for all of them.
+    pub fn holding_any(site: &Site, spawned: u32, rng: &mut Rng) -> Self {
+        /// A window in a loop mostly opens in one of its first rounds.
+        const MOST_VISITS: u32 = 64;
+        if rng.random_bool(0.8) {
+            return Self::holding(site, log_uniform(1, spawned, rng), log_uniform(1, MOST_VISITS, rng));
+        }
+        let strategy = Strategy::Gates(vec![Moment::Access { visit: 0, site: site.clone() }]);
+        Self { search: Some(Search { seed: rng.random(), strategy }), ..Self::default() }
     }
 
     /// A search that holds threads where one or two of these pauses did. Nothing if none is at a scheduling point.

@@ -234,6 +234,7 @@ impl Traced {
         outcome.sites.splice(0..0, tracer.survey.into_iter().flat_map(Survey::into_sites));
         outcome.uses.extend(tracer.uses);
         outcome.observations.splice(0..0, tracer.observer.into_iter().flat_map(Observer::finish));
+        outcome.course = tracer.scheduler.as_ref().and_then(Scheduler::course);
         if let Some(scheduler) = tracer.scheduler.filter(|_| has_failed || request.probe == Probe::Trace) {
             let report = scheduler.report(&mut self.inspector);
             (outcome.switches, outcome.trace) = (report.switches, report.trace);

@@ -9,6 +9,7 @@
 
 mod calls;
 mod lag;
+mod pairings;
 mod points;
 mod policy;
 mod record;
@@ -23,7 +24,7 @@ use crate::exec::system::linux::inspector::{Inspector, Process};
 use crate::exec::{Act, Event, Trace};
 use crate::plan::site::SeenSite;
 use crate::plan::site::Site;
-use crate::plan::timing::{Moment, Schedule, Switch};
+use crate::plan::timing::{Course, Moment, Schedule, Switch};
 use calls::SystemCall;
 use lag::Lag;
 use nix::time::ClockId;
@@ -352,8 +353,12 @@ impl Scheduler {
         self.recorder.iter_mut().zip(event).for_each(|(recorder, event)| recorder.add(event));
     }
 
+    pub fn course(&self) -> Option<Course> {
+        self.policy.course()
+    }
+
     pub fn report(self, inspector: &mut Inspector) -> Report {
-        let switches = self.policy.switches().map(Vec::from);
+        let switches = self.policy.switches();
         let sites = switches.iter().flatten().filter_map(|switch| switch.at.site()).filter_map(|site| {
             let path = self.paths.get(&site.module).filter(|path| !path.is_empty())?;
             let place = Some(inspector.own_place(path, site.offset));

@@ -7,10 +7,11 @@
 //! then depends on the schedule, and not on how busy the machine is.
 
 use super::calls::YIELD;
+use super::pairings::{Object, Pairings};
 use super::strategy::{self, Choice, Strategy};
 use crate::plan::Rng;
 use crate::plan::site::Site;
-use crate::plan::timing::{Moment, Schedule, Switch};
+use crate::plan::timing::{Course, Moment, Schedule, Switch};
 use rand::{RngExt, SeedableRng};
 use std::collections::HashMap;
 use std::time::Duration;
@@ -30,12 +31,13 @@ struct Thread {
     /// When its sleep ends, on the virtual clock.
     due: Duration,
     /// The number of the choice that preempted it, or zero.
-    preempted: u64,
+    preempted: u32,
     /// Whether a search has let it wake before it is due.
     is_early: bool,
     /// Whether a search passes it over while any other can run.
     is_spinning: bool,
-    object: Option<u64>,
+    /// What it uses when it goes on, and where.
+    next: Option<(Site, Object)>,
 }
 
 struct Search {
@@ -52,8 +54,11 @@ pub struct Policy {
     clock: Duration,
     lead_left: Duration,
     streak: u32,
-    choices: u64,
-    made: Vec<Switch>,
+    choices: u32,
+    /// Each with the number of choices before it.
+    made: Vec<(u32, Switch)>,
+    /// Nothing unless the search is guided.
+    pairings: Option<Pairings>,
 }
 
 impl Policy {
@@ -76,6 +81,7 @@ impl Policy {
             streak: 0,
             choices: 0,
             made: Vec::new(),
+            pairings: schedule.is_guided().then(Pairings::default),
         }
     }
 
@@ -83,12 +89,12 @@ impl Policy {
         self.threads.push(Thread::default());
     }
 
-    /// Counts a thread's arrival at a site. `object` is the memory or the lock that it uses there.
-    pub fn reach(&mut self, thread: u32, site: Site, is_access: bool, object: Option<u64>) -> Moment {
+    /// Counts a thread's arrival at a site.
+    pub fn reach(&mut self, thread: u32, site: Site, is_access: bool, object: Option<Object>) -> Moment {
         let thread = &mut self.threads[thread as usize];
         let visits = thread.visits.entry((site.clone(), is_access)).or_default();
         *visits += 1;
-        thread.object = object;
+        thread.next = object.map(|object| (site.clone(), object));
         if is_access {
             Moment::Access { site, visit: *visits }
         } else {
@@ -99,7 +105,7 @@ impl Policy {
     /// Counts a wait. One that ends by itself after `time` leaves the thread ready, but late.
     pub fn wait(&mut self, thread: u32, time: Duration) -> Moment {
         let thread = &mut self.threads[thread as usize];
-        (thread.due, thread.waits, thread.object) = (self.clock + time, thread.waits + 1, None);
+        (thread.due, thread.waits, thread.next) = (self.clock + time, thread.waits + 1, None);
         Moment::Wait(thread.waits)
     }
 
@@ -123,7 +129,7 @@ impl Policy {
         });
         let chosen = listed.or_else(|| self.draw(last, at, ready, usual)).unwrap_or(usual);
         if chosen != usual && self.made.len() <= MAX_SWITCHES {
-            self.made.push(Switch { thread: last, to: chosen, at: at.clone() });
+            self.made.push((self.choices, Switch { thread: last, to: chosen, at: at.clone() }));
         }
         self.lead_left -= self.lead(chosen, usual);
         (self.clock, self.choices) = (self.start_of(chosen), self.choices + 1);
@@ -131,6 +137,9 @@ impl Policy {
         self.threads[last as usize].preempted = if goes_on { self.choices } else { 0 };
         let thread = &mut self.threads[chosen as usize];
         (thread.preempted, thread.is_early, thread.is_spinning) = (0, false, false);
+        if let Some((pairings, (site, object))) = self.pairings.as_mut().zip(thread.next.take()) {
+            pairings.add(self.choices, chosen, site, object);
+        }
         Some(chosen)
     }
 
@@ -154,7 +163,8 @@ impl Policy {
             // To go straight on after a yield would change nothing.
             thread.is_early |=
                 lead > if number == last { YIELD } else { Duration::ZERO } && rng.random_bool(*haste);
-            (lead.is_zero() || thread.is_early && lead <= self.lead_left).then_some((number, thread.object))
+            let address = thread.next.as_ref().map(|(_, object)| object.address);
+            (lead.is_zero() || thread.is_early && lead <= self.lead_left).then_some((number, address))
         });
         let mut ready: Vec<_> = eligible.collect();
         let is_spinning = |thread: u32| self.threads[thread as usize].is_spinning;
@@ -164,12 +174,19 @@ impl Policy {
             ready.retain(|&(thread, _)| thread != last);
         }
         let usual = if ready.iter().any(|&(thread, _)| thread == usual) { usual } else { ready.first()?.0 };
-        Some(strategy.choose(&Choice { last, at, ready: &ready, usual }, rng))
+        Some(strategy.choose(&Choice { number: self.choices, last, at, ready: &ready, usual }, rng))
     }
 
     /// The switches that were made, unless they were too many to list.
-    pub fn switches(&self) -> Option<&[Switch]> {
-        (self.made.len() <= MAX_SWITCHES).then_some(&self.made)
+    pub fn switches(&self) -> Option<Vec<Switch>> {
+        (self.made.len() <= MAX_SWITCHES)
+            .then(|| self.made.iter().map(|(_, switch)| switch.clone()).collect())
+    }
+
+    /// Nothing unless the search is guided.
+    pub fn course(&self) -> Option<Course> {
+        let pairings = self.pairings.as_ref().filter(|_| self.made.len() <= MAX_SWITCHES)?;
+        Some(Course { switches: self.made.clone(), pairings: pairings.list() })
     }
 }
 
@@ -195,7 +212,10 @@ mod tests {
         loop {
             let last = turns[turns.len() - 1];
             let at = match steps[last as usize].next() {
-                Some(&Ok(offset)) => policy.reach(last, site(offset), offset % 2 == 0, Some(offset)),
+                Some(&Ok(offset)) => {
+                    let object = Object { address: offset / 4, is_written: offset % 4 == 0 };
+                    policy.reach(last, site(offset), offset % 2 == 0, Some(object))
+                }
                 Some(&Err(millis)) => policy.wait(last, Duration::from_millis(millis)),
                 None => {
                     ready.retain(|&thread| thread != last);
@@ -247,13 +267,28 @@ mod tests {
             programs in programs(),
             seed: u32,
             strategy in prop::sample::select(vec![
-                Walk { one_in: 2 }, Pct { changes: 2, points: 30 }, Pos, Gates(vec![Moment::Site { visit: 0, site: site(1) }]),
+                Walk { one_in: 2 }, Pct { changes: 2, points: 30 }, Pos, Guided { after: 5 },
+                Gates(vec![Moment::Site { visit: 0, site: site(1) }]),
             ]),
         ) {
             let search = Schedule { search: Some(timing::Search { seed, strategy }), ..Schedule::default() };
             let (turns, policy) = run(&programs, &search);
             prop_assert_eq!(turns.len(), programs.iter().map(|steps| steps.len() + 1).sum::<usize>());
-            prop_assert_eq!(run(&programs, &search.listing(policy.switches().unwrap().into())).0, turns);
+            prop_assert_eq!(run(&programs, &search.listing(policy.switches().unwrap())).0, turns);
+        }
+
+        #[test]
+        fn a_guided_search_gets_back_to_each_pairing(programs in programs(), seeds: [u32; 2]) {
+            let guided = |seed, after, switches| Schedule {
+                search: Some(timing::Search { seed, strategy: Guided { after } }),
+                ..Schedule::default().listing(switches)
+            };
+            let course = run(&programs, &guided(seeds[0], 0, Vec::new())).1.course().unwrap();
+            for &(pairing, after) in &course.pairings {
+                let earlier = course.switches.iter().filter(|it| it.0 < after).map(|it| it.1.clone()).collect();
+                let again = run(&programs, &guided(seeds[1], after, earlier)).1.course().unwrap();
+                prop_assert!(again.pairings.contains(&(pairing, after)));
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A handler that returns true has taken the thread over, and it is resumed only once it is released.
 
 use super::calls::SystemCall;
+use super::pairings::Object;
 use super::record::act_of;
 use super::{FIRST_LOOK, LONGEST_RUN, MAX_POLLS, Scheduler, State, Step, Thread};
 use crate::arch::linux::{Tracing, Trap};
@@ -133,6 +134,8 @@ impl Scheduler {
         let most = if let SystemCall::Wake { .. } = call { result.max(0) as usize } else { usize::MAX };
         self.rouse(call, most);
         if self.has_turn(number) {
+            // A thread that got the turn during a nap could not be given its watchpoints then.
+            self.recorder.iter().for_each(|recorder| recorder.arm(self.threads[number].tid));
             (self.run, self.polls) =
                 ((Instant::now(), None), self.polls + u32::from(call != SystemCall::Quick));
             if self.polls >= MAX_POLLS {
@@ -222,7 +225,12 @@ impl Scheduler {
         if let Point::Before(call) = site.point {
             self.threads[number].next = self.observe(number, Act::Call(call), (object, 1), inspector);
         }
-        self.reach(number, site, false, Some(object).filter(|&object| object != 0));
+        self.reach(
+            number,
+            site,
+            false,
+            (object != 0).then_some(Object { address: object, is_written: true }),
+        );
     }
 
     fn before_access(&mut self, number: usize, trapped: &Trapped, inspector: &mut Inspector) {
@@ -255,8 +263,10 @@ impl Scheduler {
         }
         let thread = &mut self.threads[number];
         (thread.step, thread.passage) = (Some(step), Some(Passage::through(tid, Some(instruction))));
-        let object =
-            if is_call { Some(stopped::argument(registers, 0)) } else { operand.map(|it| it.address) };
+        let object = match is_call {
+            true => Some(Object { address: stopped::argument(registers, 0), is_written: true }),
+            false => operand.map(|it| Object { address: it.address, is_written: it.effect != Effect::Read }),
+        };
         self.reach(number, site, true, object);
     }
 
@@ -274,7 +284,7 @@ impl Scheduler {
         self.arrive(number);
     }
 
-    fn reach(&mut self, number: usize, site: Site, is_access: bool, object: Option<u64>) {
+    fn reach(&mut self, number: usize, site: Site, is_access: bool, object: Option<Object>) {
         let at = self.policy.reach(number as u32, site, is_access, object);
         self.points_left = self.points_left.saturating_sub(1);
         if self.has_turn(number) {

@@ -9,6 +9,8 @@ use std::collections::HashMap;
 
 /// One choice that the scheduler has to make.
 pub struct Choice<'a> {
+    /// How many have been made before it.
+    pub number: u32,
     /// The thread that has been running, and where it has got to.
     pub last: u32,
     pub at: &'a Moment,
@@ -40,6 +42,9 @@ pub fn new(strategy: &timing::Strategy, rng: &mut Rng) -> Box<dyn Strategy> {
             OneSided::boxed(Pct { changes, points: 0, priorities: Priorities::default() }, rng)
         }
         timing::Strategy::Pos => OneSided::boxed(Pos::default(), rng),
+        timing::Strategy::Guided { after } => {
+            Box::new(Guided { after, onward: OneSided { strategy: Pos::default(), side: Some(true) } })
+        }
         timing::Strategy::Gates(ref gates) => {
             Box::new(Gates { gates: gates.clone(), held: HashMap::new(), shuffles: rng.random() })
         }
@@ -123,6 +128,17 @@ impl Strategy for Pos {
             }
         }
         chosen
+    }
+}
+
+struct Guided {
+    after: u32,
+    onward: OneSided<Pos>,
+}
+
+impl Strategy for Guided {
+    fn choose(&mut self, choice: &Choice, rng: &mut Rng) -> u32 {
+        if choice.number < self.after { choice.usual } else { self.onward.choose(choice, rng) }
     }
 }
 
