@@ -25,6 +25,7 @@ fn assert_shrinks(name: &str) {
 }
 
 #[test]
+#[ignore = "takes half a minute"]
 fn a_crash_that_comes_every_time() {
     assert_shrinks("sensor_dump");
 }

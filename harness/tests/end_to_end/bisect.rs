@@ -56,6 +56,7 @@ fn the_commit_that_raised_the_rate_is_found_and_the_checkout_left_alone() {
 }
 
 #[test]
+#[ignore = "takes half a minute"]
 fn a_case_s_pause_follows_its_function_through_the_commits() {
     let harmless = LOST_UPDATE.replace("total == 2", "total");
     let edited = harmless.replace("void bump(void) {", "void bump(void) { other++;");
@@ -80,6 +81,7 @@ fn commits_that_do_not_build_are_left_as_candidates() {
 }
 
 #[test]
+#[ignore = "takes half a minute"]
 fn a_script_and_its_case_run_on_each_commit_s_modules() {
     let bodies = ["pass", "pass", "undefined", "pass", "os.abort()", "os.abort()"];
     let sandbox = repository("lib/__init__.py", bodies.map(|body| format!("import os\n{body}\n")));

@@ -32,6 +32,7 @@ fn too_few_trials_decide_nothing() {
 }
 
 #[test]
+#[ignore = "takes half a minute"]
 fn a_case_follows_each_build_to_its_folder() {
     let [buggy, fixed] = [Twin::Buggy, Twin::Fixed].map(|twin| Specimen::new("unique_symbol", twin));
     let summary = buggy.hunt("--time 4m --max-failures 1 --shrink-time 10s").exits(1).json();

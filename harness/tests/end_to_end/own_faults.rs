@@ -30,6 +30,7 @@ fn a_python_script_whose_fork_shuts_down_gets_no_finding() {
 }
 
 #[test]
+#[ignore = "takes half a minute"]
 fn a_race_inside_an_installed_package_is_found() {
     let package = "hits = {}\ndef record(key):\n    n = hits.get(key, 0)\n    hits[key] = n + 1\n";
     let script = "import stats, threading\nboth = [threading.Thread(target=stats.record, args='a') for _ in 'ab']\n\

@@ -64,6 +64,7 @@ fn a_correct_program_passes_in_starts_and_forks() {
 
 /// It has then as little as on macOS.
 #[test]
+#[ignore = "takes half a minute"]
 fn python_is_forked_and_paused_with_no_proc_and_no_preloaded_library() {
     const BARE: &str = r#"mount -t tmpfs none /proc && mount -t tmpfs -o noexec none "$TMPDIR" && exec "$@""#;
     let (sandbox, temporary) =

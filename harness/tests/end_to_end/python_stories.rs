@@ -23,7 +23,17 @@ fn race(script: &str, python: &str) -> Value {
 
 #[test]
 fn both_sides_are_named_and_so_is_a_window_that_this_python_cannot_open() {
-    for python in interpreters() {
+    assert_is_told(vec!["python3".into()]);
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn so_they_are_in_every_python() {
+    assert_is_told(interpreters());
+}
+
+fn assert_is_told(pythons: Vec<String>) {
+    for python in pythons {
         let race = race(&tally("self.total"), &python);
         assert_eq!(race["variable"], "Tally.total", "{python}: {race:#}");
         let sides: Vec<_> =

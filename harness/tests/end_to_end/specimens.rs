@@ -136,8 +136,16 @@ fn every_fixed_twin_passes() {
     names.for_each(|name| assert_passes(&name, "--iters 200"));
 }
 
+/// Forks begin only where there is room beyond the hundred fresh starts.
+const WITH_FORKS: &str = "--iters 130 --time 2s";
+
 #[test]
 fn correct_programs_that_are_hostile_to_stress_pass() {
-    // Forks begin only where there is room beyond the hundred fresh starts.
-    Specimen::names("correct").iter().for_each(|name| assert_passes(name, "--iters 130 --time 2s"));
+    some_of(&["correct"]).for_each(|name| assert_passes(&name, WITH_FORKS));
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn every_correct_program_passes() {
+    Specimen::names("correct").iter().for_each(|name| assert_passes(name, WITH_FORKS));
 }

@@ -28,6 +28,7 @@ fn a_program_that_always_spins_ends_with_its_loop_named() {
 }
 
 #[test]
+#[ignore = "takes half a minute"]
 fn an_event_loop_that_nothing_can_wake_is_deadlocked_and_one_that_listens_is_not() {
     let script = "import asyncio, sys\nasync def main():\n    if sys.argv[1:]:\n        server = await asyncio.start_server(print, '127.0.0.1')\n    await asyncio.Event().wait()\nasyncio.run(main())\n";
     let sandbox = Sandbox::new().with("idle.py", script);

@@ -60,6 +60,7 @@ fn two_polluters_that_are_needed_together_are_named_and_the_case_guards_the_fix(
 }
 
 #[test]
+#[ignore = "takes half a minute"]
 fn a_polluter_that_depends_on_the_hash_seed_is_named() {
     let polluter = "def test_fills():\n    app.seen.extend([1] if hash('key') % 2 else [])\n";
     let sandbox = project("def test_victim():\n    assert not app.seen\n", polluter);

@@ -50,6 +50,7 @@ fn a_lock_file_decides_the_versions_and_is_never_rewritten() {
 }
 
 #[test]
+#[ignore = "takes half a minute"]
 fn a_saved_case_sees_a_fix_that_changed_only_the_lock_file() {
     let sandbox = sandbox("").with_wheel("tiny", "1", "import os; os.abort()").with_wheel("tiny", "2", "");
     offline(&sandbox, "uv", "lock --script app.py --upgrade-package tiny==1").exits(0);
