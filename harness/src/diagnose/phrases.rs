@@ -81,7 +81,11 @@ pub fn whereabouts(thread: &Thread) -> String {
 }
 
 pub fn thread_name(thread: &Thread) -> String {
-    if thread.id == thread.process { "the main thread".into() } else { format!("thread {}", thread.id) }
+    match thread.id {
+        id if id == thread.process => "the main thread".into(),
+        0 => "a spawned thread".into(),
+        id => format!("thread {id}"),
+    }
 }
 
 pub fn has_function(frames: &[Frame], names: &[&str]) -> bool {

@@ -197,6 +197,15 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// Its ID, where that is known, and whether it is a main thread.
+    pub fn label(&self) -> String {
+        match self.id {
+            id if id == self.process => format!("{id} (main)"),
+            0 => "(spawned)".into(),
+            id => id.to_string(),
+        }
+    }
+
     /// Whether it is running the exit handlers, or has run them.
     pub fn is_exiting(&self) -> bool {
         self.frames

@@ -62,6 +62,37 @@ fn a_correct_program_passes_in_starts_and_forks() {
     assert!(number(&summary["starts"]) < number(&summary["trials"]), "{summary:#}");
 }
 
+const CHILD_WITH_ALARM: &str = "
+#include <sys/wait.h>
+#include <unistd.h>
+int main(void) {
+    int ends[2], status;
+    if (fork() == 0) return pipe(ends) + ualarm(200000, 0) + read(ends[0], &status, 1);
+    return wait(&status) < 0 || !WIFSIGNALED(status);
+}";
+
+#[test]
+fn waiting_for_a_child_that_an_alarm_will_end_is_no_deadlock() {
+    let sandbox = Sandbox::new().with_program(CHILD_WITH_ALARM);
+    jailed(&sandbox, Refusal::Error, &["-n", "4", "--vary", "none", "--", "./main"]).exits(0);
+}
+
+#[test]
+fn the_stacks_of_a_child_that_aborted_hide_no_later_failure() {
+    let script =
+        "import os, sys\nos.system(sys.executable + ' -c \"import os; os.abort()\"')\nraise KeyError\n";
+    let args = ["--json", "-n", "1", "--vary", "none", "--no-shrink", "app.py"];
+    let summary = jailed(&Sandbox::new().with("app.py", script), Refusal::Error, &args).exits(1).json();
+    assert_eq!(summary["findings"][0]["title"], "KeyError", "{summary:#}");
+}
+
+#[test]
+fn a_target_that_kills_its_parent_is_ended_too() {
+    let (sandbox, script) = (Sandbox::new(), "echo $$ >>pids; kill -9 $PPID; exec sleep 600");
+    jailed(&sandbox, Refusal::Error, &["-n", "1", "--vary", "none", "--", "sh", "-c", script]);
+    sandbox.read("pids").lines().for_each(|pid| support::wait_until(|| !support::is_alive(pid)));
+}
+
 /// It has then as little as on macOS.
 #[test]
 #[ignore = "takes half a minute"]

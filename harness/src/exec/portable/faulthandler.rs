@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 /// It turns the handler on before the script begins.
 pub const VARIABLE: &str = "PYTHONFAULTHANDLER";
 
-const HEADER: &str = "Fatal Python error: ";
+pub const HEADER: &str = "Fatal Python error: ";
 const SIGNALS: [(&str, i32); 5] = [
     ("Segmentation fault", libc::SIGSEGV),
     ("Aborted", libc::SIGABRT),
@@ -28,6 +28,8 @@ pub struct Dump {
     pub signal: i32,
     /// The one that got the signal comes first.
     pub threads: Vec<Thread>,
+    /// Where it begins, unless the interpreter has made it for a reason of its own, which the user should read.
+    pub start: Option<usize>,
 }
 
 fn unescaped(text: &str) -> String {
@@ -38,14 +40,13 @@ fn unescaped(text: &str) -> String {
     ESCAPE.replace_all(text, character).into_owned()
 }
 
-/// Reads the last dump in `stderr`, and removes it unless the interpreter has made it for a reason of its own.
 /// `boot` is the path of the agent, and `process` the ID of the process.
-pub fn take_dump(stderr: &mut String, boot: &str, process: i32) -> Option<Dump> {
+pub fn last_dump(stderr: &str, boot: &str, process: i32) -> Option<Dump> {
     let start = stderr.rfind(HEADER)?;
-    let (mut threads, mut current) = (Vec::<Thread>::new(), 0);
+    let (mut threads, mut current) = (Vec::<Thread>::new(), None);
     for line in stderr[start..].lines() {
         if line.ends_with("(most recent call first):") && !line.contains("C stack trace") {
-            current = if line.starts_with("Thread") { current } else { threads.len() };
+            current = if line.starts_with("Thread") { current } else { Some(threads.len()) };
             threads.push(Thread { process, ..Thread::default() });
         } else if let Some((thread, found)) = threads.last_mut().zip(FRAME.captures(line)) {
             let (file, function) = (unescaped(&found[1]), unescaped(&found[3]));
@@ -56,11 +57,18 @@ pub fn take_dump(stderr: &mut String, boot: &str, process: i32) -> Option<Dump> 
     // The oldest thread is listed last, and only its ID is known.
     if let Some(main) = threads.last_mut() {
         main.id = process;
-        threads[..=current].rotate_right(1);
+        match current {
+            Some(current) => threads[..=current].rotate_right(1),
+            // The signal came in a thread that Python does not know.
+            None => threads.insert(0, Thread { process, ..Thread::default() }),
+        }
     }
     let signal = SIGNALS.iter().find(|(words, _)| stderr[start + HEADER.len()..].starts_with(words));
-    signal.inspect(|_| stderr.truncate(start));
-    Some(Dump { signal: signal.map_or(libc::SIGABRT, |&(_, signal)| signal), threads })
+    Some(Dump {
+        signal: signal.map_or(libc::SIGABRT, |&(_, signal)| signal),
+        threads,
+        start: signal.map(|_| start),
+    })
 }
 
 #[cfg(test)]
@@ -69,7 +77,7 @@ mod tests {
 
     #[test]
     fn the_thread_that_crashed_comes_first_and_the_agent_is_left_out() {
-        let mut stderr = String::from(
+        let stderr = String::from(
             "free(): invalid pointer
 Fatal Python error: Aborted
 
@@ -85,9 +93,19 @@ Current thread's C stack trace (most recent call first):
   Binary file \"python\", at main+0x1 [0x1]
 ",
         );
-        let Dump { signal, threads } = take_dump(&mut stderr, "/tmp/boot", 7).unwrap();
+        let Dump { signal, threads, start } = last_dump(&stderr, "/tmp/boot", 7).unwrap();
         let frame = PythonFrame { file: "/café/app.py".into(), line: 3, function: "<module>".into() };
-        assert_eq!((signal, &*stderr, threads.len()), (libc::SIGABRT, "free(): invalid pointer\n", 2));
+        assert_eq!(
+            (signal, &stderr[..start.unwrap()], threads.len()),
+            (libc::SIGABRT, "free(): invalid pointer\n", 2)
+        );
         assert_eq!((threads[0].id, &threads[0].python), (7, &vec![frame]));
+    }
+
+    #[test]
+    fn a_crash_in_a_native_thread_is_not_laid_on_one_of_python_s() {
+        let stderr = "Fatal Python error: Bus error\n\nThread 0x1 (most recent call first):\n  File \"a.py\", line 3 in idle\n";
+        let threads = last_dump(stderr, "/tmp/boot", 7).unwrap().threads;
+        assert_eq!(Vec::from_iter(threads.iter().map(|it| (it.id, it.python.len()))), [(0, 0), (7, 1)]);
     }
 }

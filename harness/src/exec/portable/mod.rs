@@ -19,6 +19,7 @@ use super::supervisor::output::{Capture, Pipes};
 use super::supervisor::snapshot::{Server, Snapshot};
 use super::supervisor::{BackEnd, Ended, Job, Libraries, Report, guardian};
 use super::{Abilities, Crash, End, Mode, Outcome, Request, Void};
+use faulthandler::Dump;
 use folder::Folder;
 use group::Group;
 use nix::sys::signal::{SigSet, Signal};
@@ -26,6 +27,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Duration;
 use watch::{Observed, Watch};
 
 /// What the system adds to POSIX.
@@ -45,6 +47,8 @@ pub struct Portable {
     /// Readable when a child has ended.
     child_events: UnixStream,
     snapshots: BTreeMap<usize, (Snapshot, Group)>,
+    /// The longest that a trial has taken to end by itself.
+    slowest: Option<Duration>,
 }
 
 impl Portable {
@@ -58,7 +62,11 @@ impl Portable {
             ));
         }
         let folder = Folder::new()?;
-        guardian::fork_supervisor(|| folder.remove())?;
+        let overseer = overseer.filter(|it| it.begin());
+        guardian::fork_supervisor(|| {
+            overseer.inspect(|overseer| overseer.end_all_but(&[]));
+            folder.remove();
+        })?;
         let overseer = overseer.filter(|it| it.begin());
         let (child_events, notifier) = UnixStream::pair()?;
         signal_hook::low_level::pipe::register(libc::SIGCHLD, notifier)?;
@@ -73,6 +81,7 @@ impl Portable {
             overseer,
             child_events,
             snapshots: BTreeMap::new(),
+            slowest: None,
         })
     }
 
@@ -134,18 +143,23 @@ impl Portable {
     }
 
     fn report(&mut self, request: &Request, observed: Observed) -> io::Result<Outcome> {
-        let Observed { end, capture, elapsed, root, .. } = observed;
+        let Observed { end, capture, elapsed, root, has_answered, .. } = observed;
+        if matches!(end, End::Exit(_) | End::Signal(_)) {
+            self.slowest = self.slowest.max(Some(elapsed));
+        }
         let place_of = |path: &str, offset| Library::frame_of_call(path, offset).place();
         let Report { mut outcome, .. } =
             self.job.report(request, Ended { end, capture, doubt: None }, place_of)?;
         outcome.elapsed = elapsed;
-        let dump = faulthandler::take_dump(&mut outcome.output.stderr, self.job.files.paths().boot, root);
-        match (outcome.end, dump) {
-            (End::Timeout | End::Deadlock, Some(dump)) => outcome.threads = dump.threads,
-            (End::Signal(signal), Some(dump)) if dump.signal == signal => {
-                outcome.crashes.push(Crash { signal, threads: dump.threads, ..Crash::default() });
+        // Any other dump is that of a child, which the trial has outlived.
+        let is_its = |dump: &Dump| has_answered || outcome.end == End::Signal(dump.signal);
+        let dump = faulthandler::last_dump(&outcome.output.stderr, self.job.files.paths().boot, root);
+        if let Some(Dump { signal, threads, start }) = dump.filter(is_its) {
+            start.inspect(|&start| outcome.output.stderr.truncate(start));
+            match has_answered {
+                true => outcome.threads = threads,
+                false => outcome.crashes.push(Crash { signal, threads, ..Crash::default() }),
             }
-            _ => {}
         }
         Ok(outcome)
     }
@@ -180,5 +194,5 @@ impl BackEnd for Portable {
 
 #[cfg(any(fuzzing, test))]
 pub fn fuzz_text(text: &str) {
-    faulthandler::take_dump(&mut text.into(), "", 1);
+    faulthandler::last_dump(text, "", 1);
 }

@@ -3,7 +3,7 @@
 use crate::target::suite::Suite;
 
 pub trait Oversee {
-    /// Is called once in the new supervisor, and returns whether the rest can work here.
+    /// Is called in the guardian and then in the supervisor, and returns whether the rest can work here.
     fn begin(&self) -> bool;
 
     /// Whether every thread of a trial waits, with no time limit, for something that only another of them could do.
@@ -21,4 +21,6 @@ pub struct Scene<'a> {
     /// The inodes of the pipes that the supervisor reads.
     pub outputs: [u64; 2],
     pub suite: Option<&'a Suite>,
+    /// Whether other trials have ended by themselves, and far sooner.
+    pub is_overdue: bool,
 }

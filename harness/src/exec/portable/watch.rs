@@ -2,7 +2,7 @@
 //! a child.
 
 use super::group::{self, Group};
-use super::{Portable, Scene};
+use super::{Portable, Scene, faulthandler};
 use crate::exec::channel::{Channel, Order};
 use crate::exec::supervisor::output::{Capture, Pipes};
 use crate::exec::supervisor::snapshot::Server;
@@ -27,6 +27,8 @@ pub struct Observed {
     pub root: i32,
     pub root_has_ended: bool,
     pub capture: Capture,
+    /// Whether Python has printed its stacks since the trial was found to hang.
+    pub has_answered: bool,
     pub elapsed: Duration,
 }
 
@@ -41,6 +43,8 @@ pub struct Watch<'a> {
     root_has_ended: bool,
     began: Instant,
     capture: Capture,
+    /// How often Python had printed its stacks when the trial was found to hang.
+    earlier_dumps: Option<usize>,
     /// How and when the trial ended. Only the first ending is kept.
     end: Option<(End, Instant)>,
 }
@@ -53,8 +57,20 @@ impl<'a> Watch<'a> {
         server: Option<&'a Server>,
     ) -> Self {
         let (snapshots, capture) = (back_end.snapshot_pids(), Capture::of(request, &back_end.job.target));
-        let (began, (root, root_has_ended, end)) = (Instant::now(), Default::default());
-        Self { back_end, snapshots, request, outputs, server, root, root_has_ended, began, capture, end }
+        let (began, (root, root_has_ended, earlier_dumps, end)) = (Instant::now(), Default::default());
+        Self {
+            back_end,
+            snapshots,
+            request,
+            outputs,
+            server,
+            root,
+            root_has_ended,
+            began,
+            capture,
+            earlier_dumps,
+            end,
+        }
     }
 
     /// Watches a fresh start.
@@ -140,8 +156,14 @@ impl<'a> Watch<'a> {
 
     fn is_deadlocked(&self) -> bool {
         let suite = self.back_end.job.target.as_suite().map(AsRef::as_ref);
-        let scene =
-            Scene { root: self.root, snapshots: &self.snapshots, outputs: self.outputs.inodes(), suite };
+        let is_overdue = self.back_end.slowest.is_some_and(|slowest| self.began.elapsed() > 2 * slowest);
+        let scene = Scene {
+            root: self.root,
+            snapshots: &self.snapshots,
+            outputs: self.outputs.inodes(),
+            suite,
+            is_overdue,
+        };
         let overseer = self.back_end.overseer.filter(|_| self.root != 0 && self.end.is_none());
         // A fork server that has just become ready blocks on its pipe, which looks like a deadlock.
         overseer.is_some_and(|it| it.is_deadlocked(&scene)) && !self.server.is_some_and(Server::has_reply)
@@ -149,6 +171,9 @@ impl<'a> Watch<'a> {
 
     /// `faulthandler` prints every thread's stack as the process aborts.
     fn hung(&mut self, end: End) {
+        if self.end.is_none() {
+            self.earlier_dumps = Some(self.capture.count_in_stderr(faulthandler::HEADER));
+        }
         self.finish(end);
         group::signal_leader(self.root, Signal::SIGABRT);
     }
@@ -170,7 +195,9 @@ impl<'a> Watch<'a> {
     fn observed(mut self) -> Observed {
         self.capture.finish(self.outputs, &self.back_end.job.patterns);
         let (end, at) = self.end.unwrap_or((End::Void(Void::Cancelled), self.began));
-        let Self { root, root_has_ended, capture, .. } = self;
-        Observed { end, root, root_has_ended, capture, elapsed: at - self.began }
+        let Self { root, root_has_ended, capture, earlier_dumps, .. } = self;
+        let has_answered =
+            earlier_dumps.is_some_and(|earlier| capture.count_in_stderr(faulthandler::HEADER) > earlier);
+        Observed { end, root, root_has_ended, capture, has_answered, elapsed: at - self.began }
     }
 }

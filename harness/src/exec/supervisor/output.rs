@@ -173,7 +173,11 @@ impl Capture {
     }
 
     fn stderr_contains(&self, text: &str) -> bool {
-        self.streams[1].text().contains(text)
+        self.count_in_stderr(text) > 0
+    }
+
+    pub fn count_in_stderr(&self, text: &str) -> usize {
+        self.streams[1].text().matches(text).count()
     }
 
     pub fn into_output(self) -> Output {

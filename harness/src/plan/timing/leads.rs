@@ -2,7 +2,7 @@
 //!
 //! A *pairing* is an access together with the write that it follows. One that few schedules have shown means that the
 //! threads have got into an unusual state, so the search goes back there and draws anew from that point on. This is
-//! coverage of the reads-from relation (Wolff et al., 2024).
+//! coverage of the reads-from relation.
 
 use super::Switch;
 use crate::plan::Rng;

@@ -67,7 +67,7 @@ fn waiting(thread: &Thread, all: &[Thread]) -> String {
             }
             _ => format!(", waits for a mutex held by {owner}, which is not in its process"),
         });
-    format!("{}{}: {stack}{waits}", thread.id, if thread.id == thread.process { " (main)" } else { "" })
+    format!("{}: {stack}{waits}", thread.label())
 }
 
 fn block(heap: &HeapSummary) -> String {

@@ -80,10 +80,9 @@ fn together(thread: &Thread) -> Vec<Row> {
 pub fn stacks(finding: &FindingSummary) -> Vec<Stack> {
     let is_hang = finding.kind == Kind::Hang;
     let title = |thread: &Thread| {
-        let main = if thread.id == thread.process { " (main)" } else { "" };
         let waits = thread.waits_for.map(|owner| format!(", waiting for a mutex that {owner} holds"));
         match is_hang {
-            true => format!("Thread {}{main}{}", thread.id, waits.unwrap_or_default()),
+            true => format!("Thread {}{}", thread.label(), waits.unwrap_or_default()),
             false => "Where it failed".into(),
         }
     };

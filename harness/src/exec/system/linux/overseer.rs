@@ -1,5 +1,6 @@
 //! What `/proc` adds to the portable back end where only ptrace is refused.
 
+use super::descendants::Task;
 use super::{cleanup, deadlock, descendants, proc, startup};
 use crate::exec::portable::{Oversee, Scene};
 use std::collections::BTreeSet;
@@ -15,13 +16,17 @@ impl Oversee for Overseer {
         is_possible.then(startup::close_inherited).is_some()
     }
 
-    fn is_deadlocked(&self, &Scene { root, snapshots, outputs, suite }: &Scene) -> bool {
+    fn is_deadlocked(&self, &Scene { root, snapshots, outputs, suite, is_overdue }: &Scene) -> bool {
         let look = || {
             deadlock::look(&descendants::tasks(root, snapshots), &BTreeSet::new(), snapshots, &outputs, suite)
         };
-        // Only a tracer can see an alarm, so a handler is taken for one.
-        let is_stuck = |all: &[(_, proc::Status)]| {
-            all.iter().any(|(_, it)| it.state != b'Z') && !all.iter().any(|(_, it)| it.catches(libc::SIGALRM))
+        let is_stuck = |all: &[(Task, proc::Status)]| {
+            let live = || all.iter().filter(|(_, status)| status.state != b'Z');
+            // Only a tracer can see an alarm, so a handler is taken for one. One with no handler would end a child, and so
+            // wake its parent.
+            live().any(|(task, _)| task.process == root)
+                && !live().any(|(_, status)| status.catches(libc::SIGALRM))
+                && (is_overdue || live().all(|(task, _)| task.process == root))
         };
         look().is_some_and(|first| is_stuck(&first) && look() == Some(first))
     }
