@@ -8,6 +8,8 @@ use crate::triage::{Kind, signal_name};
 
 const ADVICE: &str =
     "let the handler only set a flag or write to a pipe, or block the signal around that code";
+/// A signal that comes a moment before the thread is held brings the same failure, but is not observed.
+const LOOKS: u32 = 5;
 
 pub fn explain(inquiry: &mut Inquiry) -> Found {
     let (plan, failure) = (inquiry.subject.plan(), &inquiry.subject.failure);
@@ -27,12 +29,18 @@ pub fn explain(inquiry: &mut Inquiry) -> Found {
     if !plan.timing.awaits_signals() && !may_be_native {
         return Ok(None);
     }
-    let Some(trial) = inquiry.observe(plan, Focus::on(Topic::Handler))? else { return Ok(None) };
     let landed = |it: &Observation| {
         Some((if plan.timing.awaits_signals() { python_sides(it) } else { in_pause(it) }?, it.amounts))
     };
-    let Some((sides, [signal, threads])) = trial.outcome.observations.iter().rev().find_map(landed) else {
-        return Ok(None);
+    let mut looks = if plan.timing.awaits_signals() { LOOKS } else { 1 };
+    let (trial, (sides, [signal, threads])) = loop {
+        let Some(trial) = inquiry.observe(plan, Focus::on(Topic::Handler))? else { return Ok(None) };
+        looks -= 1;
+        match trial.outcome.observations.iter().rev().find_map(landed) {
+            Some(landing) => break (trial, landing),
+            None if looks == 0 => return Ok(None),
+            None => {}
+        }
     };
     // The pause also lets other threads get ahead, unless there are none.
     let is_inside = sides[0].python.first().is_some_and(|handler| {
