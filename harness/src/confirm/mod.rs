@@ -20,7 +20,7 @@ use crate::engine::{Allowance, Batch, Company, Engine, Halt, Lesson, Purpose};
 use crate::exec::{Request, Use};
 use crate::findings::{Artefact, Finding, Status, Windows, Witness};
 use crate::plan::Plan;
-use crate::plan::timing::Timing;
+use crate::plan::timing::{Schedule, Timing};
 use crate::target::Target;
 use crate::triage::{Failure, Kind};
 use std::time::Duration;
@@ -201,13 +201,18 @@ fn without_other_tests(
 fn through_windows(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Option<Alone>, Halt> {
     const RUNS: u64 = 32;
     let (windows, mut rng) = (Windows::of(&finding.example, engine), engine.new_rng());
-    let aimed = |(number, plan)| Some(Plan { timing: Timing::of(windows.draw(number, &mut rng)?), ..plan });
+    // The window may as well be in the other thread, and then a search among the thread calls may open it.
+    let aimed = |(number, plan): (usize, Plan)| {
+        let held = windows.draw(number / 2, &mut rng)?;
+        let schedule = if number % 2 == 0 { held } else { Schedule::among_calls(&mut rng) };
+        Some(Plan { timing: Timing::of(schedule), ..plan })
+    };
     let plans: Vec<_> =
         finding.plans().into_iter().cycle().take(RUNS as usize).enumerate().filter_map(aimed).collect();
     if plans.is_empty() {
         return Ok(None);
     }
-    let batch = scene.batch("hold a thread just before the crash, with nothing else alive", RUNS / 2);
+    let batch = scene.batch("aim schedules at the crash, with nothing else alive", RUNS / 2);
     repeat(engine, finding, scene, plans, batch.at_most(RUNS))
 }
 

@@ -91,6 +91,12 @@ impl Schedule {
         })
     }
 
+    /// A search that needs to know nothing of the target.
+    pub fn among_calls(rng: &mut Rng) -> Self {
+        let search = Some(Search { seed: rng.random(), strategy: Strategy::Walk { one_in: 2 } });
+        Self { search, accesses: Some(Default::default()), switches: Vec::new() }
+    }
+
     /// Holds one thread just before the instruction of `site`, while the others run.
     pub fn holding(site: &Site, thread: u32, visit: u32) -> Self {
         let thread = if site.thread == Role::Main { 0 } else { thread };
