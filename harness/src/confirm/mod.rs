@@ -200,7 +200,11 @@ fn without_other_tests(
 /// A race that pauses have shown once may be rare under those, and certain under a schedule that is aimed at its crash.
 fn through_windows(engine: &mut Engine, finding: &mut Finding, scene: &Scene) -> Result<Option<Alone>, Halt> {
     const RUNS: u64 = 32;
-    let (windows, mut rng) = (Windows::of(&finding.example, engine), engine.new_rng());
+    let windows = Windows::of(&finding.example, engine);
+    if windows.is_empty() {
+        return Ok(None);
+    }
+    let mut rng = engine.new_rng();
     // The window may as well be in the other thread, and then a search among the thread calls may open it.
     let aimed = |(number, plan): (usize, Plan)| {
         let held = windows.draw(number / 2, &mut rng)?;
@@ -209,9 +213,6 @@ fn through_windows(engine: &mut Engine, finding: &mut Finding, scene: &Scene) ->
     };
     let plans: Vec<_> =
         finding.plans().into_iter().cycle().take(RUNS as usize).enumerate().filter_map(aimed).collect();
-    if plans.is_empty() {
-        return Ok(None);
-    }
     let batch = scene.batch("aim schedules at the crash, with nothing else alive", RUNS / 2);
     repeat(engine, finding, scene, plans, batch.at_most(RUNS))
 }
