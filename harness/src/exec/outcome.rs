@@ -3,7 +3,7 @@
 use super::inspect::{Frame, PythonFrame};
 use super::trace::Trace;
 use crate::plan::gc::Collection;
-use crate::plan::site::{SeenSite, Site};
+use crate::plan::site::{Role, SeenSite, Site};
 use crate::plan::timing::{Course, Delay, Switch};
 use crate::plan::{Facility, is_default};
 use crate::target::suite::TestRun;
@@ -197,6 +197,10 @@ pub struct Thread {
 }
 
 impl Thread {
+    pub fn role(&self) -> Role {
+        if self.id == self.process { Role::Main } else { Role::Spawned }
+    }
+
     /// Its ID, where that is known, and whether it is a main thread.
     pub fn label(&self) -> String {
         match self.id {

@@ -4,7 +4,7 @@ mod finding;
 mod windows;
 
 pub use finding::{Artefact, Finding, Status, Witness};
-pub use windows::{Windows, may_be_scheduled};
+pub use windows::{WINDOW_FRAMES, Windows, may_be_scheduled};
 
 use crate::engine::Trial;
 use crate::triage::{Failure, Signature};

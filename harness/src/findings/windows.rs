@@ -5,14 +5,14 @@ use crate::engine::Engine;
 use crate::exec::Thread;
 use crate::exec::inspect::{Frame, Library};
 use crate::plan::Rng;
-use crate::plan::site::{Point, Role, Site};
+use crate::plan::site::{Point, Site};
 use crate::plan::timing::Schedule;
 use crate::triage::{Failure, Kind};
 use itertools::Itertools;
 use rand::seq::IndexedRandom;
 
 /// A window that lies further out than this many frames is as likely to be anywhere.
-const FRAMES: usize = 2;
+pub const WINDOW_FRAMES: usize = 2;
 /// A pointer is mostly loaded within so many accesses of its use.
 const EARLIER: usize = 3;
 
@@ -44,10 +44,10 @@ impl Windows {
         else {
             return Self::default();
         };
-        let role = if thread.id == thread.process { Role::Main } else { Role::Spawned };
+        let role = thread.role();
         let frames =
             thread.frames.iter().filter(|it| !it.inlined).enumerate().filter(|(_, it)| !it.is_system());
-        let sites = frames.take(FRAMES).flat_map(|(depth, frame)| {
+        let sites = frames.take(WINDOW_FRAMES).flat_map(|(depth, frame)| {
             let site = move |offset| Site {
                 module: frame.module.clone(),
                 offset,

@@ -5,6 +5,7 @@ use super::minimizer::{Best, Minimizer};
 use crate::engine::Engine;
 use crate::exec::Thread;
 use crate::exec::inspect::{Frame, Library};
+use crate::findings::WINDOW_FRAMES;
 use crate::plan::alloc::Alloc;
 use crate::plan::site::{Call, Point, Role, Site};
 use crate::plan::timing::{Delay, MAX_MICROS, Timing};
@@ -16,8 +17,6 @@ use itertools::Itertools;
 const HOLD_MICROS: u32 = 12_000;
 /// A process that is exiting waits this long for a thread that was held.
 const LINGER_MICROS: u32 = 3 * HOLD_MICROS;
-/// A window that lies further out than this many frames is as likely to be anywhere.
-const FRAMES: usize = 2;
 
 impl Minimizer {
     /// From plans that have failed. One factor is mostly enough, and the others would be dear to drop later.
@@ -68,7 +67,7 @@ fn holding(best: &Best, engine: &Engine) -> Vec<Plan> {
     let lines = candidate
         .local_lines(example)
         .filter(|_| domain.has_agent() && domain.can.pause_lines)
-        .take(FRAMES)
+        .take(WINDOW_FRAMES)
         .collect_vec();
     let lines = lines.into_iter().cartesian_product(roles).map(|((module, line), &thread)| Site {
         module,
@@ -76,7 +75,7 @@ fn holding(best: &Best, engine: &Engine) -> Vec<Plan> {
         point: Point::Line,
         thread,
     });
-    let threads = example.threads.iter().take(if example.kind() == Kind::Hang { FRAMES } else { 1 });
+    let threads = example.threads.iter().take(if example.kind() == Kind::Hang { WINDOW_FRAMES } else { 1 });
     let native = threads.filter(|thread| thread.python.is_empty()).flat_map(|it| native_sites(it, &domain));
     let in_native_thread = example.threads.first().is_some_and(|thread| thread.python.is_empty());
     let is_in_interpreter =
@@ -202,9 +201,9 @@ pub fn onset(best: &Best, domain: &Domain) -> Option<usize> {
 
 /// For each of a thread's own frames, the wrapped call that it was making or else the start of its function.
 fn native_sites(thread: &Thread, domain: &Domain) -> Vec<Site> {
-    let role = if thread.id == thread.process { Role::Main } else { Role::Spawned };
+    let role = thread.role();
     let own = thread.frames.iter().filter(|it| !it.is_runtime() && !it.inlined && !it.module.is_empty());
-    let sites = own.take(FRAMES).filter_map(|frame| {
+    let sites = own.take(WINDOW_FRAMES).filter_map(|frame| {
         let is_its_call = |site: &&Site| {
             (&site.module, site.offset, site.thread) == (&frame.module, frame.offset, role)
                 && matches!(site.point, Point::Before(_))
@@ -222,7 +221,7 @@ fn native_sites(thread: &Thread, domain: &Domain) -> Vec<Site> {
 fn interpreter_sites(thread: &Thread) -> Vec<Site> {
     const FUNCTIONS: usize = 3;
     const MOST: usize = 24;
-    let role = if thread.id == thread.process { Role::Main } else { Role::Spawned };
+    let role = thread.role();
     let is_loop =
         |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.starts_with("_PyEval_Eval"));
     let frames =

@@ -78,13 +78,15 @@ impl Schedule {
     ///
     /// It stops at every point, and so suits a program that has few. The leads of one test would mean nothing in another.
     pub(super) fn maybe_guided(domain: &Domain, rng: &mut Rng) -> Option<Self> {
+        if domain.suite.is_some() || !Self::is_possible(domain) {
+            return None;
+        }
         let known = domain.known;
         let accesses = known.sites.iter().filter(|(site, _)| site.point == Point::Instruction);
         let visits: u32 = accesses.map(|(_, seen)| seen.visits.min(MAX_TRAPS)).sum();
         let progress = (f64::from(known.schedules.kept) / BLIND_SCHEDULES).powi(2);
         let share = MOST_GUIDED * progress / (1.0 + progress) / (1.0 + (f64::from(visits) / 500.0).powi(2));
-        let is_possible = domain.suite.is_none() && visits > 0 && Self::is_possible(domain);
-        (is_possible && rng.random_bool(share * known.schedules.fitness())).then(|| {
+        (visits > 0 && rng.random_bool(share * known.schedules.fitness())).then(|| {
             let (after, switches) = known.schedules.leads.draw(rng);
             let search = Some(Search { seed: rng.random(), strategy: Strategy::Guided { after } });
             Self { search, switches, accesses: None }.with_all_points(&[], domain)
